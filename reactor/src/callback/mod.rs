@@ -1,0 +1,245 @@
+//! Running one callback: its origin, its time, its error, and the drain that follows it.
+
+pub(crate) mod panics;
+
+use crate::event_loop::Loop;
+use crate::origin::{Context, Kind, Origin};
+use crate::{Error, Result, log};
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+/// Task steps allowed in one drain; the rest wait for the check phase, so that sockets get a turn.
+const TASK_BUDGET: u32 = 1024;
+
+/// What a callback may return: nothing, or a [`Result`] so that it can use `?`.
+#[diagnostic::on_unimplemented(
+    message = "a callback cannot return `{Self}`",
+    note = "end it with `;` to return `()`, or with `Ok(())` if it uses `?`"
+)]
+pub trait Outcome<T = ()> {
+    /// The outcome as a result.
+    fn into_result(self) -> Result<T>;
+}
+
+impl Outcome for () {
+    #[inline]
+    fn into_result(self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<T> Outcome<T> for Result<T> {
+    #[inline]
+    fn into_result(self) -> Self {
+        self
+    }
+}
+
+/// Work that already has an allocation of its own, and so is queued without another.
+pub(crate) trait Resume {
+    fn resume(self: Rc<Self>) -> Result<()>;
+}
+
+/// A callback that waits in one of the loop's queues.
+pub(crate) struct Callback {
+    pub origin: Origin,
+    work: Work,
+}
+
+enum Work {
+    Once(Box<dyn FnOnce() -> Result<()>>),
+    Resume(Rc<dyn Resume>),
+}
+
+impl Callback {
+    #[inline]
+    pub fn new<O: Outcome>(origin: Origin, callback: impl FnOnce() -> O + 'static) -> Self {
+        Self { origin, work: Work::Once(Box::new(|| callback().into_result())) }
+    }
+
+    #[inline]
+    pub fn resuming(origin: Origin, work: Rc<dyn Resume>) -> Self {
+        Self { origin, work: Work::Resume(work) }
+    }
+
+    #[inline]
+    pub fn run(self) -> Result<()> {
+        match self.work {
+            Work::Once(callback) => callback(),
+            Work::Resume(work) => work.resume(),
+        }
+    }
+
+    #[inline]
+    pub fn queue_as_microtask(self) {
+        Loop::try_with(|this| this.callbacks.push(&this.callbacks.microtasks, self));
+    }
+}
+
+type Queue = RefCell<VecDeque<Callback>>;
+type ErrorCallback = Rc<dyn Fn(Error, Origin)>;
+type ErrorRouter = fn(Origin, Error);
+
+#[derive(Default)]
+pub(crate) struct Callbacks {
+    ticks: Queue,
+    microtasks: Queue,
+    needs_drain: Cell<bool>,
+    /// Whether the loop itself is running, rather than a callback or the top-level code.
+    pub between: Cell<bool>,
+    task_steps: Cell<u32>,
+    pub error_router: Cell<Option<ErrorRouter>>,
+    on_error: RefCell<Option<ErrorCallback>>,
+    pub fatal: Cell<Option<Error>>,
+}
+
+impl Callbacks {
+    #[inline]
+    fn push(&self, queue: &Queue, callback: Callback) {
+        queue.borrow_mut().push_back(callback);
+        self.needs_drain.set(true);
+    }
+
+    /// Takes one step from the tasks' budget for this drain, if any is left.
+    pub fn allow_task_step(&self) -> bool {
+        let steps = self.task_steps.get();
+        self.task_steps.set(TASK_BUDGET.min(steps + 1));
+        self.needs_drain.set(true);
+        steps < TASK_BUDGET
+    }
+}
+
+impl Loop {
+    #[inline]
+    pub(crate) fn call(&self, origin: Origin, callback: impl FnOnce() -> Result<()>) {
+        let outermost = self.callbacks.between.replace(false);
+        if !outermost {
+            self.meter.lap(Origin::current());
+        }
+        self.invoke(origin, callback);
+        if outermost {
+            self.callbacks.between.set(true);
+            self.drain();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn call_queued(&self, callback: Callback) {
+        self.call(callback.origin, || callback.run());
+    }
+
+    /// Runs `work` under `origin`, with no drain.
+    #[inline]
+    pub(crate) fn invoke(&self, origin: Origin, work: impl FnOnce() -> Result<()>) {
+        let outer = origin.make_current();
+        self.meter.enter(origin);
+        if let Err(error) = panics::catch(work) {
+            self.report(origin, error);
+        }
+        self.meter.lap(origin);
+        self.meter.publish(outer);
+        outer.make_current();
+    }
+
+    #[inline]
+    pub(crate) fn drain(&self) {
+        if self.callbacks.needs_drain.get() {
+            self.drain_queues();
+        }
+    }
+
+    #[inline(never)]
+    fn drain_queues(&self) {
+        let callbacks = &self.callbacks;
+        let pop = |queue: &Queue| queue.borrow_mut().pop_front();
+        callbacks.between.set(false);
+        while callbacks.needs_drain.replace(false) {
+            for queue in [&callbacks.ticks, &callbacks.microtasks] {
+                while let Some(callback) = pop(queue) {
+                    self.invoke(callback.origin, || callback.run());
+                }
+            }
+        }
+        callbacks.task_steps.set(0);
+        callbacks.between.set(true);
+    }
+
+    #[cold]
+    fn report(&self, origin: Origin, error: Error) {
+        let callbacks = &self.callbacks;
+        let router = callbacks.error_router.get().filter(|_| origin.context.owner != 0);
+        let on_error = callbacks.on_error.borrow().clone();
+        let delivery = panics::catch(|| {
+            match (router, on_error) {
+                (Some(router), _) => router(origin, error),
+                (None, Some(on_error)) => {
+                    // What the error callback schedules does not work for the callback that failed.
+                    Origin { context: Context::NONE, ..origin }.make_current();
+                    on_error(error, origin);
+                }
+                (None, None) if self.has_service() => log::failure(origin, &error),
+                (None, None) => self.fail(origin, error),
+            }
+            Ok(())
+        });
+        if let Err(panic) = delivery {
+            self.fail(origin, panic);
+        }
+    }
+
+    /// Stops the loop. `run` can return only one error, so any others are logged.
+    fn fail(&self, origin: Origin, error: Error) {
+        let first = match self.callbacks.fatal.take() {
+            Some(first) => {
+                log::failure(origin, &error);
+                first
+            }
+            None => error.context(origin),
+        };
+        self.callbacks.fatal.set(Some(first));
+        crate::stop();
+    }
+}
+
+/// Reports an error that nobody took, from a place where no callback may be run.
+pub(crate) fn report_later(origin: Origin, error: Error) {
+    /// Logs the error if the loop never runs again.
+    struct Undelivered(Origin, Option<Error>);
+
+    impl Drop for Undelivered {
+        fn drop(&mut self) {
+            if let Some(error) = &self.1 {
+                log::failure(self.0, error);
+                log::flush();
+            }
+        }
+    }
+
+    let undelivered = Undelivered(origin, Some(error));
+    Callback::new(origin, move || { undelivered }.1.take().map_or(Ok(()), Err))
+        .queue_as_microtask();
+}
+
+/// Runs `callback` as soon as the running callback returns, ahead of microtasks.
+///
+/// As in Node, ticks that schedule ticks without end starve the loop.
+#[track_caller]
+pub fn next_tick<O: Outcome>(callback: impl FnOnce() -> O + 'static) {
+    let callback = Callback::new(Origin::here(Kind::Tick), callback);
+    Loop::try_with(|this| this.callbacks.push(&this.callbacks.ticks, callback));
+}
+
+/// Runs `callback` once the running callback and all ticks are done.
+#[track_caller]
+pub fn queue_microtask<O: Outcome>(callback: impl FnOnce() -> O + 'static) {
+    Callback::new(Origin::here(Kind::Microtask), callback).queue_as_microtask();
+}
+
+/// Gives `callback` every error that has no other owner, and keeps the loop going after it.
+///
+/// Without one, such an error stops the loop and is returned by [`run`](crate::run), unless a
+/// [`Service`](crate::net::Service) is running: then it is logged.
+pub fn on_error(callback: impl Fn(Error, Origin) + 'static) {
+    Loop::with(|this| this.callbacks.on_error.replace(Some(Rc::new(callback))));
+}

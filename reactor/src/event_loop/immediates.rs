@@ -1,0 +1,75 @@
+//! The check phase's queue.
+
+use super::Loop;
+use crate::Outcome;
+use crate::callback::Callback;
+use crate::origin::{Kind, Origin};
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+
+#[derive(Default)]
+pub(crate) struct Immediates {
+    /// A cleared immediate leaves a gap, so that a serial number gives a position.
+    queue: RefCell<VecDeque<Option<Callback>>>,
+    first_serial: Cell<u64>,
+}
+
+impl Immediates {
+    pub fn any(&self) -> bool {
+        !self.queue.borrow().is_empty()
+    }
+}
+
+impl Loop {
+    pub(super) fn run_immediates(&self) {
+        let Immediates { queue, first_serial } = &self.immediates;
+        let batch = queue.borrow().len();
+        for _ in 0..batch {
+            let next = queue.borrow_mut().pop_front().flatten();
+            first_serial.update(|serial| serial + 1);
+            if let Some(callback) = next {
+                self.call_queued(callback);
+            }
+        }
+    }
+}
+
+impl Callback {
+    #[inline]
+    pub fn queue_as_immediate(self) -> Immediate {
+        let serial = Loop::try_with(|this| {
+            let mut queue = this.immediates.queue.borrow_mut();
+            queue.push_back(Some(self));
+            this.immediates.first_serial.get() + queue.len() as u64 - 1
+        });
+        Immediate { serial: serial.unwrap_or_default(), on_this_thread: PhantomData }
+    }
+}
+
+/// A callback waiting for the check phase. Dropping the handle leaves it waiting.
+#[derive(Clone, Copy, Debug)]
+pub struct Immediate {
+    serial: u64,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+impl Immediate {
+    /// Cancels the callback, unless it has run.
+    pub fn clear(self) {
+        Loop::try_with(|this| {
+            let position = self.serial.checked_sub(this.immediates.first_serial.get())?;
+            this.immediates.queue.borrow_mut().get_mut(position as usize)?.take()
+        });
+    }
+}
+
+/// Runs `callback` in the next check phase, which follows poll.
+///
+/// An immediate set by an immediate waits a whole turn, so long work split this way lets sockets
+/// and timers through.
+#[track_caller]
+#[inline]
+pub fn set_immediate<O: Outcome>(callback: impl FnOnce() -> O + 'static) -> Immediate {
+    Callback::new(Origin::here(Kind::Immediate), callback).queue_as_immediate()
+}

@@ -1,0 +1,231 @@
+//! The poll and pending phases: descriptors registered with mio, and who watches each.
+
+use super::Loop;
+use super::remote::Remotes;
+use crate::origin::Origin;
+use crate::time::test_clock;
+use crate::{Error, Result};
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
+use slotmap::{Key, KeyData, SlotMap};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::io;
+use std::marker::PhantomData;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::rc::Rc;
+use std::time::Duration;
+
+/// No key has this form, since a live slot's generation is odd.
+const MAILBOX: Token = Token(0);
+const EVENTS_PER_TURN: usize = 1024;
+
+slotmap::new_key_type! { struct SourceKey; }
+
+const _: () = assert!(usize::BITS == 64, "a token holds a 32-bit slot and its generation");
+
+/// Does the work of any number of [`Socket`](crate::net::Socket)s, each known by a tag.
+pub trait Watcher {
+    /// The socket with this tag has news, or was [woken](SocketWaker::wake). Pass `readiness` to
+    /// its [`update`](crate::net::Socket::update). Run users' code through [`Origin::call`].
+    fn ready(self: Rc<Self>, tag: u32, readiness: Readiness);
+
+    /// Who answers for the time spent in `ready`.
+    fn origin(&self) -> Origin;
+}
+
+/// What poll said of a socket.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Readiness {
+    pub(crate) readable: bool,
+    pub(crate) writable: bool,
+    pub(crate) read_closed: bool,
+    pub(crate) failed: bool,
+}
+
+impl Readiness {
+    fn of(event: &mio::event::Event) -> Self {
+        let (read_closed, failed) = (event.is_read_closed(), event.is_error());
+        Self {
+            readable: event.is_readable() || read_closed || failed,
+            writable: event.is_writable() || event.is_write_closed() || failed,
+            read_closed,
+            failed,
+        }
+    }
+}
+
+struct Source {
+    watcher: Rc<dyn Watcher>,
+    tag: u32,
+    holds_loop: bool,
+    pending: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Poller {
+    poll: OnceCell<RefCell<Poll>>,
+    events: Cell<Option<Events>>,
+    sources: RefCell<SlotMap<SourceKey, Source>>,
+    holding: Cell<usize>,
+    pending: RefCell<Vec<SourceKey>>,
+    spare_pending: Cell<Vec<SourceKey>>,
+}
+
+impl Poller {
+    pub fn open(&self, remotes: &Remotes) -> io::Result<&RefCell<Poll>> {
+        if let Some(poll) = self.poll.get() {
+            return Ok(poll);
+        }
+        let poll = Poll::new()?;
+        remotes.wake_with(mio::Waker::new(poll.registry(), MAILBOX)?);
+        Ok(self.poll.get_or_init(|| RefCell::new(poll)))
+    }
+
+    pub fn len(&self) -> usize {
+        self.sources.borrow().len()
+    }
+
+    pub fn holds_loop(&self) -> bool {
+        self.holding.get() > 0
+    }
+
+    pub fn any_pending(&self) -> bool {
+        !self.pending.borrow().is_empty()
+    }
+
+    fn poll(&self, events: &mut Events, timeout: Option<Duration>) -> Result<()> {
+        events.clear();
+        let nothing_to_ask = timeout == Some(Duration::ZERO) && self.len() == 0;
+        let Some(poll) = self.poll.get().filter(|_| !nothing_to_ask) else { return Ok(()) };
+        match poll.borrow_mut().poll(events, timeout) {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => {
+                Err(Error::new(error).context("cannot poll"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Loop {
+    pub(super) fn wait_for_events(&self, timeout: Option<Duration>) -> Result<Events> {
+        let poller = &self.poller;
+        let mut events =
+            poller.events.take().unwrap_or_else(|| Events::with_capacity(EVENTS_PER_TURN));
+        if timeout == Some(Duration::ZERO) || !self.remotes.fall_asleep() {
+            poller.poll(&mut events, Some(Duration::ZERO))?;
+        } else if !test_clock::is_frozen() {
+            poller.poll(&mut events, timeout)?;
+        } else if let Some(wait) = timeout.filter(|_| !self.remotes.any_promised()) {
+            poller.poll(&mut events, Some(Duration::ZERO))?;
+            if events.is_empty() {
+                test_clock::skip(wait);
+            }
+        } else {
+            poller.poll(&mut events, None)?;
+        }
+        Ok(events)
+    }
+
+    pub(super) fn run_sockets(&self, events: Events) {
+        for event in events.iter().filter(|event| event.token() != MAILBOX) {
+            let key = KeyData::from_ffi(event.token().0 as u64).into();
+            self.notify(key, Readiness::of(event));
+        }
+        self.poller.events.set(Some(events));
+    }
+
+    pub(super) fn run_pending(&self) {
+        let poller = &self.poller;
+        if !poller.any_pending() {
+            return;
+        }
+        let mut batch = poller.pending.replace(poller.spare_pending.take());
+        for key in batch.drain(..) {
+            if let Some(source) = poller.sources.borrow_mut().get_mut(key) {
+                source.pending = false;
+            }
+            self.notify(key, Readiness::default());
+        }
+        poller.spare_pending.set(batch);
+    }
+
+    fn notify(&self, key: SourceKey, readiness: Readiness) {
+        let found = self.poller.sources.borrow().get(key).map(|s| (s.watcher.clone(), s.tag));
+        if let Some((watcher, tag)) = found {
+            // Not `call`: each callback that the watcher runs is followed by a drain of its own.
+            self.invoke(watcher.origin(), || {
+                watcher.ready(tag, readiness);
+                Ok(())
+            });
+            self.drain();
+        }
+    }
+}
+
+/// Asks for a socket's [`Watcher`] to be run again. Harmless once the socket has closed.
+#[derive(Clone, Copy, Debug)]
+pub struct SocketWaker(SourceKey, PhantomData<*const ()>);
+
+impl SocketWaker {
+    /// Runs the watcher in the next pending phase, once however often this is called.
+    pub fn wake(self) {
+        Loop::try_with(|this| {
+            if let Some(source) = this.poller.sources.borrow_mut().get_mut(self.0)
+                && !std::mem::replace(&mut source.pending, true)
+            {
+                this.poller.pending.borrow_mut().push(self.0);
+            }
+        });
+    }
+}
+
+/// A descriptor's place in the loop, given up on drop.
+pub(crate) struct Registration(SocketWaker);
+
+impl Registration {
+    pub fn new(fd: BorrowedFd<'_>, watcher: Rc<dyn Watcher>, tag: u32) -> io::Result<Self> {
+        Loop::with(|this| {
+            let poll = this.poller.open(&this.remotes)?;
+            let source = Source { watcher, tag, holds_loop: false, pending: false };
+            let key = this.poller.sources.borrow_mut().insert(source);
+            let registration = Self(SocketWaker(key, PhantomData));
+            registration.hold_loop(true);
+            // Edge-triggered and for both directions, so that it never has to change.
+            poll.borrow().registry().register(
+                &mut SourceFd(&fd.as_raw_fd()),
+                Token(key.data().as_ffi() as usize),
+                Interest::READABLE | Interest::WRITABLE,
+            )?;
+            Ok(registration)
+        })
+    }
+
+    /// Leaves the poll set, for a descriptor that stays open and will be registered again.
+    pub fn withdraw(self, fd: BorrowedFd<'_>) -> io::Result<()> {
+        Loop::with(|this| {
+            let poll = this.poller.open(&this.remotes)?;
+            poll.borrow().registry().deregister(&mut SourceFd(&fd.as_raw_fd()))
+        })
+    }
+
+    pub fn waker(&self) -> SocketWaker {
+        self.0
+    }
+
+    pub fn hold_loop(&self, hold: bool) {
+        Loop::try_with(|this| {
+            let source = &mut this.poller.sources.borrow_mut()[self.0.0];
+            let held = std::mem::replace(&mut source.holds_loop, hold);
+            this.poller.holding.update(|count| count + usize::from(hold) - usize::from(held));
+        });
+    }
+}
+
+impl Drop for Registration {
+    /// Closing the descriptor removes it from the poll set. If a duplicate keeps it there, its
+    /// events carry a dead generation, so there is no need to pay for deregistering.
+    fn drop(&mut self) {
+        self.hold_loop(false);
+        Loop::try_with(|this| this.poller.sources.borrow_mut().remove(self.0.0));
+    }
+}

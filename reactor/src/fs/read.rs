@@ -1,0 +1,91 @@
+use super::Operation;
+use crate::Result;
+use crate::pool::{Admission, offload_transfer};
+use crate::stream::{Reader, Writer, pipe};
+use bytes::Bytes;
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, read, retry_on_intr};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+/// Large enough that the trip to the pool is a small part of a chunk's cost.
+const CHUNK: u64 = 256 << 10;
+
+/// Reads a file as fast as the stream is read, and no faster.
+#[track_caller]
+pub fn read_stream(path: impl AsRef<Path>) -> Reader {
+    let operation = Operation::new("read", path);
+    let (writer, reader) = pipe();
+    operation.begin(|path| File::open(path)).then(|file| match file {
+        Ok(file) => Transfer { operation, file: Arc::new(file), range: None, writer }.step(),
+        Err(error) => writer.fail(error),
+    });
+    reader
+}
+
+/// Reads part of an open file, which several streams may share; `path` names it in errors. The
+/// stream fails if the file ends early.
+#[track_caller]
+pub fn read_range(file: Arc<File>, path: impl AsRef<Path>, range: Range<u64>) -> Reader {
+    let (writer, reader) = pipe();
+    Transfer { operation: Operation::new("read", path), file, range: Some(range), writer }.step();
+    reader
+}
+
+struct Transfer {
+    operation: Operation,
+    file: Arc<File>,
+    /// What is left to read; `None` for all that the file gives.
+    range: Option<Range<u64>>,
+    writer: Writer,
+}
+
+impl Transfer {
+    fn step(mut self) {
+        if self.range.as_ref().is_some_and(Range::is_empty) || self.writer.is_closed() {
+            return self.finish(Ok(()));
+        }
+        let (file, range) = (self.file.clone(), self.range.clone());
+        let chunk = self.operation.run(Admission::Always, move |_| read_chunk(&file, range));
+        chunk.then(move |chunk| match chunk {
+            Ok(chunk) if chunk.is_empty() => self.finish(Ok(())),
+            Ok(chunk) => {
+                if let Some(range) = &mut self.range {
+                    range.start += chunk.len() as u64;
+                }
+                self.writer.write(chunk);
+                self.writer.ready().then(|_| self.step());
+            }
+            Err(error) => self.finish(Err(error)),
+        });
+    }
+
+    fn finish(self, result: Result<()>) {
+        self.writer.finish(result);
+        // Closing a file that was deleted meanwhile frees its blocks, so it is work for the pool.
+        if let Some(file) = Arc::into_inner(self.file) {
+            offload_transfer(move || {
+                drop(file);
+                Ok(())
+            });
+        }
+    }
+}
+
+fn read_chunk(file: &File, range: Option<Range<u64>>) -> io::Result<Bytes> {
+    let length = range.as_ref().map_or(CHUNK, |range| CHUNK.min(range.end - range.start)) as usize;
+    let mut chunk = Vec::with_capacity(length);
+    let count = retry_on_intr(|| match &range {
+        Some(range) => pread(file, spare_capacity(&mut chunk), range.start),
+        None => read(file, spare_capacity(&mut chunk)),
+    })?;
+    if count == 0 && range.is_some() {
+        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file has become shorter"));
+    }
+    chunk.truncate(length);
+    chunk.shrink_to_fit();
+    Ok(chunk.into())
+}

@@ -1,0 +1,161 @@
+//! Diagnostics that never block the loop.
+//!
+//! They go to the `tracing` subscriber, under the target `rondel`. With no subscriber they go to
+//! standard error, through a [`Sink`].
+
+use crate::origin::Origin;
+use crate::{Error, lock};
+use std::fmt::{self, Write as _};
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError, Weak};
+use std::time::Duration;
+use tracing::subscriber::NoSubscriber;
+
+const BUFFER_LIMIT: usize = 1 << 20;
+/// Lines gather for this long after a write, so that a busy loop seldom has to wake the writer.
+const GATHER: Duration = Duration::from_millis(5);
+const FLUSH_LIMIT: Duration = Duration::from_secs(1);
+
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+static SINKS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+
+/// Logs a warning.
+pub fn warn(message: fmt::Arguments<'_>) {
+    let message = OneLine(message);
+    tracing::warn!(target: "rondel", "{message}");
+    fall_back("warning", &message);
+}
+
+/// Logs an error.
+pub fn error(message: fmt::Arguments<'_>) {
+    let message = OneLine(message);
+    tracing::error!(target: "rondel", "{message}");
+    fall_back("error", &message);
+}
+
+/// Logs the error of a callback.
+pub fn failure(origin: Origin, failure: &Error) {
+    error(format_args!("{origin} failed: {failure:?}"));
+}
+
+fn fall_back(level: &str, message: &OneLine<'_>) {
+    static STDERR: LazyLock<io::Result<Sink>> = LazyLock::new(|| Sink::new(io::stderr()));
+    if tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
+        match &*STDERR {
+            Ok(sink) => sink.write_line(format!("rondel: {level}: {message}").as_bytes()),
+            Err(_) => count_dropped(1),
+        }
+    }
+}
+
+/// How many lines all sinks have dropped, because their output was full or failed.
+pub fn dropped_lines() -> u64 {
+    DROPPED.load(Ordering::Relaxed)
+}
+
+fn count_dropped(lines: usize) {
+    DROPPED.fetch_add(lines as u64, Ordering::Relaxed);
+}
+
+/// Waits, for at most a second each, until the sinks have written what they hold.
+/// [`run`](crate::run) does this before it returns.
+pub fn flush() {
+    let sinks: Vec<_> = lock(&SINKS).iter().filter_map(Weak::upgrade).collect();
+    for sink in sinks {
+        let busy = |state: &mut State| state.writing || !state.lines.is_empty();
+        drop(sink.changed.wait_timeout_while(lock(&sink.state), FLUSH_LIMIT, busy));
+    }
+}
+
+/// Escapes control characters, so that text from a client cannot forge a line.
+struct OneLine<'a>(fmt::Arguments<'a>);
+
+impl fmt::Display for OneLine<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.to_string().chars().try_for_each(|c| match c.is_control() {
+            true => c.escape_debug().fmt(f),
+            false => f.write_char(c),
+        })
+    }
+}
+
+/// Writes lines from a thread of its own. With 1 MiB waiting, further lines are dropped and
+/// [counted](dropped_lines).
+pub struct Sink(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    lines: Vec<u8>,
+    writing: bool,
+    asleep: bool,
+    closed: bool,
+}
+
+impl Sink {
+    /// Starts the thread that writes to `output`.
+    pub fn new(output: impl Write + Send + 'static) -> io::Result<Self> {
+        let shared = Arc::new(Shared::default());
+        let writer = shared.clone();
+        std::thread::Builder::new()
+            .name("rondel-log".into())
+            .spawn(move || writer.write(output))?;
+        let mut sinks = lock(&SINKS);
+        sinks.retain(|sink| sink.strong_count() > 0);
+        sinks.push(Arc::downgrade(&shared));
+        Ok(Self(shared))
+    }
+
+    /// Queues `line`, and a line feed after it.
+    pub fn write_line(&self, line: &[u8]) {
+        let mut state = lock(&self.0.state);
+        if state.lines.len() >= BUFFER_LIMIT {
+            return count_dropped(1);
+        }
+        state.lines.extend_from_slice(line);
+        state.lines.push(b'\n');
+        if std::mem::take(&mut state.asleep) {
+            self.0.changed.notify_all();
+        }
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        lock(&self.0.state).closed = true;
+        self.0.changed.notify_all();
+    }
+}
+
+impl Shared {
+    fn write(&self, mut output: impl Write) {
+        let mut batch = Vec::new();
+        loop {
+            let wait = self.changed.wait_while(lock(&self.state), |state| {
+                state.asleep = state.lines.is_empty() && !state.closed;
+                state.asleep
+            });
+            let mut state = wait.unwrap_or_else(PoisonError::into_inner);
+            if state.lines.is_empty() {
+                return;
+            }
+            std::mem::swap(&mut state.lines, &mut batch);
+            state.writing = true;
+            drop(state);
+
+            if output.write_all(&batch).and_then(|()| output.flush()).is_err() {
+                count_dropped(batch.iter().filter(|&&byte| byte == b'\n').count());
+            }
+            batch.clear();
+            lock(&self.state).writing = false;
+            self.changed.notify_all();
+            std::thread::sleep(GATHER);
+        }
+    }
+}

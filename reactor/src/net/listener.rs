@@ -1,0 +1,312 @@
+use super::{Socket, Stream};
+use crate::event_loop::poller::{Readiness, Registration, Watcher};
+use crate::origin::{Kind, Origin};
+use crate::time::Time;
+use crate::{Error, Outcome, Result, log, queue_close, set_timeout};
+use socket2::{Domain, SockAddr, SockRef, Type};
+use std::cell::{Cell, RefCell};
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+const BACKLOG: u32 = 4096;
+const ACCEPTS_PER_TURN: usize = 128;
+/// No event says that descriptors have been freed, so accepting is tried again after this long.
+const RETRY: Duration = Duration::from_millis(20);
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Listens on a TCP address, and runs `callback` with each connection.
+#[track_caller]
+pub fn listen<O: Outcome>(
+    address: impl ToSocketAddrs,
+    mut callback: impl FnMut(Stream) -> O + 'static,
+) -> Result<Listener> {
+    Bound::tcp(address)?.accept(move |incoming| callback(incoming.into_stream()?).into_result())
+}
+
+/// Listens on a Unix socket, and runs `callback` with each connection.
+#[track_caller]
+pub fn listen_unix<O: Outcome>(
+    path: impl AsRef<Path>,
+    mut callback: impl FnMut(Stream) -> O + 'static,
+) -> Result<Listener> {
+    Bound::unix(path)?.accept(move |incoming| callback(incoming.into_stream()?).into_result())
+}
+
+/// A listening socket that no loop accepts from yet. Connections wait in its backlog of 4,096.
+pub struct Bound(socket2::Socket);
+
+impl Bound {
+    /// Binds the first of these addresses that can be bound. A host name is resolved on the spot,
+    /// which blocks, so this belongs in set-up.
+    #[track_caller]
+    pub fn tcp(address: impl ToSocketAddrs) -> Result<Self> {
+        let site = std::panic::Location::caller();
+        let failed = |error, doing| Error::new(error).context(doing).at(site);
+        let advice = "cannot listen: expected an address such as \"127.0.0.1:8080\"";
+        let mut outcome = Err(Error::new(advice));
+        for address in address.to_socket_addrs().map_err(|error| failed(error, advice.into()))? {
+            outcome = Self::bind(&address.into())
+                .map_err(|error| failed(error, format!("cannot listen on {address}")));
+            // Moving on from an address in use would let a second copy start by mistake.
+            let in_use = |error: &Error| {
+                error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == ErrorKind::AddrInUse)
+            };
+            if outcome.as_ref().err().is_none_or(in_use) {
+                break;
+            }
+        }
+        outcome
+    }
+
+    /// Binds a Unix socket. A socket file that nobody listens on any more is replaced.
+    #[track_caller]
+    pub fn unix(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let bind = || {
+            let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
+            let refused = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
+            if is_socket && mio::net::UnixStream::connect(path).is_err_and(refused) {
+                std::fs::remove_file(path)?;
+            }
+            Self::bind(&SockAddr::unix(path)?)
+        };
+        match bind() {
+            Ok(bound) => Ok(bound),
+            Err(error) => {
+                Err(Error::new(error).context(format!("cannot listen on {}", path.display())))
+            }
+        }
+    }
+
+    fn bind(address: &SockAddr) -> io::Result<Self> {
+        let socket = socket2::Socket::new(address.domain(), Type::STREAM, None)?;
+        if address.domain() == Domain::IPV6 {
+            socket.set_only_v6(false)?;
+        }
+        socket.set_reuse_address(true)?;
+        socket.bind(address)?;
+        let bound = Self(socket);
+        bound.set_backlog(BACKLOG)?;
+        Ok(bound)
+    }
+
+    /// Sets how many connections may wait to be accepted. The system may allow fewer.
+    pub fn set_backlog(&self, backlog: u32) -> io::Result<()> {
+        self.0.listen(backlog.try_into().unwrap_or(i32::MAX))
+    }
+
+    /// The same socket again, for another loop to accept from.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
+    /// The TCP address, with the port that the system chose if 0 was asked for.
+    pub fn local_addr(&self) -> Result<SocketAddr> {
+        tcp_address(self.0.as_fd())
+    }
+
+    /// Accepts connections on this thread's loop, and runs `callback` with each.
+    #[track_caller]
+    pub fn accept<O: Outcome>(
+        self,
+        mut callback: impl FnMut(Incoming) -> O + 'static,
+    ) -> Result<Listener> {
+        self.0.set_nonblocking(true)?;
+        let socket = if self.0.local_addr()?.is_unix() {
+            Accepting::Unix(mio::net::UnixListener::from_std(OwnedFd::from(self.0).into()))
+        } else {
+            // Accepted sockets inherit this, which saves a call for each.
+            self.0.set_tcp_nodelay(true)?;
+            Accepting::Tcp(mio::net::TcpListener::from_std(self.0.into()))
+        };
+        let acceptor = Rc::new(Acceptor {
+            origin: Origin::detached(Kind::Io),
+            open: RefCell::default(),
+            callback: RefCell::new(Box::new(move |incoming| callback(incoming).into_result())),
+            paused: Cell::new(false),
+            retrying: Cell::new(false),
+            quiet_until: Cell::default(),
+        });
+        let registration = Registration::new(socket.as_fd(), acceptor.clone(), 0)?;
+        acceptor.open.replace(Some((registration, socket)));
+        Ok(Listener(acceptor))
+    }
+}
+
+/// Takes a socket that is already listening, such as one inherited from a service manager.
+impl From<std::net::TcpListener> for Bound {
+    fn from(listener: std::net::TcpListener) -> Self {
+        Self(listener.into())
+    }
+}
+
+/// Takes a socket that is already listening.
+impl From<UnixListener> for Bound {
+    fn from(listener: UnixListener) -> Self {
+        Self(OwnedFd::from(listener).into())
+    }
+}
+
+fn tcp_address(fd: BorrowedFd<'_>) -> Result<SocketAddr> {
+    let address = SockRef::from(&fd).local_addr()?.as_socket();
+    address.ok_or_else(|| Error::new("a Unix socket has no TCP address"))
+}
+
+/// A connection that has been accepted, and is not on the loop yet.
+pub struct Incoming {
+    fd: OwnedFd,
+    peer: Option<SocketAddr>,
+}
+
+impl Incoming {
+    /// Both ends of a connection that has no address, for tests.
+    pub fn pair() -> io::Result<(Self, Self)> {
+        let (one, other) = UnixStream::pair()?;
+        let end = |end: UnixStream| {
+            end.set_nonblocking(true).map(|()| Self { fd: end.into(), peer: None })
+        };
+        Ok((end(one)?, end(other)?))
+    }
+
+    /// The peer's address; `None` on a Unix socket.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.peer
+    }
+
+    /// Puts the connection on the loop as a stream.
+    pub fn into_stream(self) -> io::Result<Stream> {
+        Stream::new(self.fd, self.peer)
+    }
+
+    /// Puts the connection on the loop as a bare socket, which `watcher` will know by `tag`.
+    pub fn watch(self, watcher: Rc<dyn Watcher>, tag: u32) -> io::Result<Socket> {
+        Socket::new(self.fd, watcher, tag)
+    }
+}
+
+/// A socket that the loop accepts from. It keeps the loop alive until it is closed, whether or not
+/// the handle is kept.
+#[derive(Clone)]
+pub struct Listener(Rc<Acceptor>);
+
+impl Listener {
+    /// The TCP address, with the port that the system chose if 0 was asked for.
+    pub fn local_addr(&self) -> Result<SocketAddr> {
+        match &*self.0.open.borrow() {
+            Some((_, socket)) => tcp_address(socket.as_fd()),
+            None => Err(Error::of_kind(crate::ErrorKind::Closed, "the listener is closed")),
+        }
+    }
+
+    /// Leaves new connections in the backlog until [`resume`](Self::resume).
+    pub fn pause(&self) {
+        self.0.paused.set(true);
+    }
+
+    /// Accepts connections again.
+    pub fn resume(&self) {
+        if self.0.paused.replace(false) {
+            self.0.wake();
+        }
+    }
+
+    /// Stops listening, and runs `callback` in the close phase. Open connections go on.
+    #[track_caller]
+    pub fn close<O: Outcome>(&self, callback: impl FnOnce() -> O + 'static) {
+        if let Some((registration, socket)) = self.0.open.take() {
+            // Other loops may hold the same socket, and it must not go on waking this one. If this
+            // fails, the events are merely spurious.
+            let _ = registration.withdraw(socket.as_fd());
+        }
+        queue_close(callback);
+    }
+}
+
+enum Accepting {
+    Tcp(mio::net::TcpListener),
+    Unix(mio::net::UnixListener),
+}
+
+impl Accepting {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Tcp(listener) => listener.as_fd(),
+            Self::Unix(listener) => listener.as_fd(),
+        }
+    }
+
+    fn accept(&self) -> io::Result<Incoming> {
+        Ok(match self {
+            Self::Tcp(listener) => {
+                let (stream, peer) = listener.accept()?;
+                // A dual-stack listener shows IPv4 peers as mapped IPv6 addresses.
+                let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+                Incoming { fd: stream.into(), peer: Some(peer) }
+            }
+            Self::Unix(listener) => Incoming { fd: listener.accept()?.0.into(), peer: None },
+        })
+    }
+}
+
+struct Acceptor {
+    origin: Origin,
+    open: RefCell<Option<(Registration, Accepting)>>,
+    callback: RefCell<Box<dyn FnMut(Incoming) -> Result<()>>>,
+    paused: Cell<bool>,
+    retrying: Cell<bool>,
+    quiet_until: Cell<Time>,
+}
+
+impl Acceptor {
+    fn wake(&self) {
+        if let Some((registration, _)) = &*self.open.borrow() {
+            registration.waker().wake();
+        }
+    }
+
+    fn accept(&self) -> Option<io::Result<Incoming>> {
+        let open = self.open.borrow();
+        open.as_ref().filter(|_| !self.paused.get()).map(|(_, socket)| socket.accept())
+    }
+
+    fn retry_later(self: Rc<Self>, error: &io::Error) {
+        if Time::recent() >= self.quiet_until.get() {
+            self.quiet_until.set(Time::recent() + LOG_INTERVAL);
+            log::warn(format_args!("cannot accept connections, and will keep trying: {error}"));
+        }
+        if !self.retrying.replace(true) {
+            let retry = move || {
+                self.retrying.set(false);
+                self.wake();
+            };
+            set_timeout(RETRY, retry).unref();
+        }
+    }
+}
+
+impl Watcher for Acceptor {
+    fn ready(self: Rc<Self>, _: u32, _: Readiness) {
+        for _ in 0..ACCEPTS_PER_TURN {
+            match self.accept() {
+                Some(Ok(incoming)) => self.origin.call(|| self.callback.borrow_mut()(incoming)),
+                Some(Err(error)) => match error.kind() {
+                    ErrorKind::WouldBlock => return,
+                    ErrorKind::ConnectionAborted | ErrorKind::Interrupted => {}
+                    _ => return self.retry_later(&error),
+                },
+                None => return,
+            }
+        }
+        self.wake();
+    }
+
+    fn origin(&self) -> Origin {
+        self.origin
+    }
+}

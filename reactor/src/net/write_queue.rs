@@ -1,0 +1,96 @@
+use super::Socket;
+use bytes::{Buf, Bytes};
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+
+/// Below this size, copying a chunk costs less than giving it a slice of its own.
+const COPY_LIMIT: usize = 4 << 10;
+const SLICES_PER_WRITE: usize = 64;
+
+/// Bytes on their way to a socket. Small pieces are gathered, and large ones sent from where they
+/// are, so that a batch takes one write.
+#[derive(Default)]
+pub struct WriteQueue {
+    sealed: VecDeque<Bytes>,
+    sealed_length: usize,
+    tail: Vec<u8>,
+    tail_sent: usize,
+}
+
+impl WriteQueue {
+    /// The buffer at the end of the queue, to be appended to.
+    #[inline]
+    pub fn tail(&mut self) -> &mut Vec<u8> {
+        &mut self.tail
+    }
+
+    /// Adds a chunk.
+    pub fn push(&mut self, chunk: Bytes) {
+        if chunk.len() < COPY_LIMIT {
+            return self.tail.extend_from_slice(&chunk);
+        }
+        self.seal_tail();
+        self.sealed_length += chunk.len();
+        self.sealed.push_back(chunk);
+    }
+
+    fn seal_tail(&mut self) {
+        let unsent = &self.tail[self.tail_sent..];
+        if !unsent.is_empty() {
+            self.sealed_length += unsent.len();
+            self.sealed.push_back(Bytes::copy_from_slice(unsent));
+        }
+        self.tail.clear();
+        self.tail_sent = 0;
+    }
+
+    /// How many bytes wait.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.sealed_length + self.tail.len() - self.tail_sent
+    }
+
+    /// Whether everything has been sent.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Writes until the queue is empty or the socket full, and returns how many bytes went.
+    #[inline]
+    pub fn flush(&mut self, socket: &mut Socket) -> io::Result<usize> {
+        let before = self.len();
+        while !self.is_empty() && socket.is_writable() {
+            let tail = &self.tail[self.tail_sent..];
+            let sent = if self.sealed.is_empty() {
+                socket.write(&[IoSlice::new(tail)])?
+            } else {
+                let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
+                let pieces = self.sealed.iter().map(|chunk| &chunk[..]).chain([tail]);
+                let filled =
+                    slices.iter_mut().zip(pieces).map(|(to, from)| *to = IoSlice::new(from));
+                let count = filled.count();
+                socket.write(&slices[..count])?
+            };
+            self.advance(sent);
+        }
+        Ok(before - self.len())
+    }
+
+    fn advance(&mut self, mut sent: usize) {
+        while let Some(chunk) = self.sealed.front_mut() {
+            let taken = sent.min(chunk.len());
+            chunk.advance(taken);
+            (sent, self.sealed_length) = (sent - taken, self.sealed_length - taken);
+            if !chunk.is_empty() {
+                return;
+            }
+            self.sealed.pop_front();
+        }
+        self.tail_sent += sent;
+        // A tail that is never quite emptied must not grow for ever.
+        if self.tail_sent * 2 >= self.tail.len() {
+            self.tail.drain(..std::mem::take(&mut self.tail_sent));
+        }
+    }
+}

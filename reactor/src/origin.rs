@@ -1,0 +1,179 @@
+//! Where a callback came from: its kind, the line that scheduled it, and what it works for.
+//!
+//! This one record names the culprit of a stall and leads an error back to its owner. A layer
+//! built on the loop, such as a server, starts a [`Context`] with [`Origin::call`]; every callback
+//! scheduled from there inherits it.
+
+use crate::event_loop::Loop;
+use crate::{Error, Outcome, lock};
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::Location;
+use std::sync::Mutex;
+
+thread_local! {
+    static CURRENT: Cell<Origin> = const { Cell::new(Origin::detached(Kind::Main)) };
+}
+
+/// A callback's kind, site and context.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    /// What sort of callback it is.
+    pub kind: Kind,
+    /// The line that scheduled it.
+    pub site: &'static Location<'static>,
+    /// What it works for.
+    pub context: Context,
+}
+
+impl Origin {
+    /// The caller's line, in the context of the running callback.
+    #[track_caller]
+    #[inline]
+    pub fn here(kind: Kind) -> Self {
+        Self { kind, site: Location::caller(), context: Self::current().context }
+    }
+
+    /// The caller's line with no context, for what serves many owners.
+    #[track_caller]
+    pub const fn detached(kind: Kind) -> Self {
+        Self { kind, site: Location::caller(), context: Context::NONE }
+    }
+
+    /// The origin of the running callback.
+    #[inline]
+    pub fn current() -> Self {
+        CURRENT.get()
+    }
+
+    /// Runs `callback` now, as a callback of this origin: it is timed, and its error or panic is
+    /// reported. Ticks and microtasks drain after it, unless another callback is the caller.
+    #[inline]
+    pub fn call<O: Outcome>(self, callback: impl FnOnce() -> O) {
+        Loop::with(|this| this.call(self, || callback().into_result()));
+    }
+
+    /// Makes this the current origin, and returns the one that was.
+    #[inline]
+    pub(crate) fn make_current(self) -> Self {
+        CURRENT.replace(self)
+    }
+}
+
+/// Reads as `timer at src/main.rs:12 for /report/{id}`.
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}:{}", self.kind.name(), self.site.file(), self.site.line())?;
+        match self.context.label {
+            Label::NONE => Ok(()),
+            label => write!(f, " for {}", label.text()),
+        }
+    }
+}
+
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
+        /// The sorts of callback.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum Kind {
+            $($(#[$doc])* $kind,)*
+        }
+
+        impl Kind {
+            pub(crate) const ALL: &[Self] = &[$(Self::$kind),*];
+
+            /// The name used in logs and metrics.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $name,)*
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    /// Code outside any callback.
+    Main = "main",
+    /// A timeout or an interval.
+    Timer = "timer",
+    /// An immediate.
+    Immediate = "immediate",
+    /// A next-tick callback.
+    Tick = "tick",
+    /// A microtask.
+    Microtask = "microtask",
+    /// A promise's callback.
+    Promise = "promise",
+    /// A spawned future.
+    Task = "task",
+    /// The completion of a pool job.
+    Pool = "pool",
+    /// Work on a socket.
+    Io = "io",
+    /// A stream's data, end or drain callback.
+    Stream = "stream",
+    /// A close callback.
+    Close = "close",
+    /// An idle, prepare or check hook.
+    Hook = "hook",
+    /// A signal's callback.
+    Signal = "signal",
+    /// A closure posted from another thread.
+    Remote = "remote",
+    /// An emitter's listener.
+    Listener = "listener",
+    /// A handler of a layer built on the loop.
+    Handler = "handler",
+    /// What such a layer runs around its handlers.
+    Middleware = "middleware",
+}
+
+/// What a callback works for. Callbacks inherit it from the one that scheduled them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Context {
+    /// A name for reports, which stays readable when the owner is gone.
+    pub label: Label,
+    /// A weak id that means something to [`route_errors`]' function; 0 is nobody.
+    pub owner: u64,
+}
+
+impl Context {
+    /// Works for nobody in particular.
+    pub const NONE: Self = Self { label: Label::NONE, owner: 0 };
+}
+
+/// An interned name, such as a route's pattern. Labels are never freed, so make them at set-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Label(pub(crate) u32);
+
+static LABELS: Mutex<(Vec<&str>, BTreeMap<&str, Label>)> =
+    Mutex::new((Vec::new(), BTreeMap::new()));
+
+impl Label {
+    /// The empty label.
+    pub const NONE: Self = Self(0);
+
+    /// The label with this text.
+    pub fn new(text: &str) -> Self {
+        let (texts, by_text) = &mut *lock(&LABELS);
+        by_text.get(text).copied().unwrap_or_else(|| {
+            let text = String::from(text).leak();
+            texts.push(text);
+            *by_text.entry(text).or_insert(Self(texts.len() as u32))
+        })
+    }
+
+    /// The label's text.
+    pub fn text(self) -> &'static str {
+        self.0.checked_sub(1).map_or("", |index| lock(&LABELS).0[index as usize])
+    }
+}
+
+/// Sends the errors of callbacks that have an [owner](Context::owner) to `router`, ahead of
+/// [`on_error`](crate::on_error). There is one router for each loop.
+pub fn route_errors(router: fn(Origin, Error)) {
+    Loop::with(|this| this.callbacks.error_router.set(Some(router)));
+}

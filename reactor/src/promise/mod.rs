@@ -1,0 +1,238 @@
+//! One value that comes later.
+
+mod combine;
+mod task;
+
+pub use task::spawn;
+pub(crate) use task::{TaskKey, Tasks, give_way};
+
+use crate::callback::{Callback, Resume, report_later};
+use crate::event_loop::remote::Promised;
+use crate::event_loop::{Loop, Wait};
+use crate::origin::{Kind, Origin};
+use crate::{Error, ErrorKind, Outcome, Result, log};
+use std::any::Any;
+use std::cell::Cell;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+/// The result of an operation under way. Give it a callback with [`then`](Self::then), or await it.
+///
+/// The operation goes on if the promise is dropped. An error that nobody took is then reported as
+/// the error of the callback that made the promise.
+///
+/// ```
+/// use rondel_reactor::{offload, run, spawn};
+///
+/// offload(|| Ok(20)).map(|n| Ok(n + 1)).then(|n| Ok(println!("{}", n?)));
+/// spawn(async {
+///     println!("{}", offload(|| Ok(20)).await? + 1);
+///     Ok(())
+/// });
+/// run()?;
+/// # Ok::<(), rondel_reactor::Error>(())
+/// ```
+pub struct Promise<T>(Rc<Shared<T>>);
+
+/// Settles a [`Promise`] on the loop's thread. Dropping it unsettled rejects the promise.
+pub struct Resolver<T: 'static>(Option<Rc<Shared<T>>>);
+
+struct Shared<T> {
+    /// Where the promise was made, until it has a callback; then the callback's.
+    origin: Cell<Origin>,
+    result: Cell<Option<Result<T>>>,
+    waiter: Cell<Option<Waiter<T>>>,
+}
+
+enum Waiter<T> {
+    Callback(Box<dyn FnOnce(Result<T>) -> Result<()>>),
+    Task(Waker),
+}
+
+impl<T: 'static> Promise<T> {
+    /// A pending promise, and the means to settle it.
+    #[track_caller]
+    pub fn pending() -> (Self, Resolver<T>) {
+        Self::with_origin(Origin::here(Kind::Promise))
+    }
+
+    /// A promise that already has its result.
+    #[track_caller]
+    pub fn ready(result: Result<T>) -> Self {
+        Self(Shared::new(Origin::here(Kind::Promise), Some(result)))
+    }
+
+    pub(crate) fn with_origin(origin: Origin) -> (Self, Resolver<T>) {
+        let shared = Shared::new(origin, None);
+        (Self(shared.clone()), Resolver(Some(shared)))
+    }
+
+    pub(crate) fn awaiting_delivery(origin: Origin) -> (Self, Rc<dyn Promised>) {
+        let shared = Shared::new(origin, None);
+        (Self(shared.clone()), shared)
+    }
+
+    /// Runs `callback` with the result: in the poll phase for a pool job, otherwise as a microtask,
+    /// and never from inside this call.
+    #[track_caller]
+    pub fn then<O: Outcome>(self, callback: impl FnOnce(Result<T>) -> O + 'static) {
+        let shared = self.0;
+        shared.origin.set(Origin::here(shared.origin.get().kind));
+        let callback = Box::new(|result| callback(result).into_result());
+        shared.waiter.set(Some(Waiter::Callback(callback)));
+        if shared.is_settled() {
+            shared.reaction().queue_as_microtask();
+        }
+    }
+
+    /// Runs the loop until the promise settles. For `main` and tests, not for callbacks.
+    ///
+    /// # Errors
+    /// The promise's error or the loop's; or the loop stopped, or had nothing left to do.
+    #[track_caller]
+    pub fn wait(self) -> Result<T> {
+        Loop::with(|this| {
+            this.drive(|| (!self.0.is_settled() && this.is_alive()).then_some(Wait::Allowed))
+        })?;
+        match self.0.result.take() {
+            Some(result) => result,
+            None => Err(Error::new("the loop ended with the promise still pending")),
+        }
+    }
+}
+
+impl<T> Future for Promise<T> {
+    type Output = Result<T>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        if !self.0.is_settled() {
+            self.0.waiter.set(Some(Waiter::Task(cx.waker().clone())));
+            return Poll::Pending;
+        }
+        std::task::ready!(give_way(cx));
+        self.0.result.take().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<T: 'static> Resolver<T> {
+    /// Settles the promise with a value.
+    pub fn resolve(self, value: T) {
+        self.settle(Ok(value));
+    }
+
+    /// Settles the promise with a value or an error.
+    pub fn settle(mut self, result: Result<T>) {
+        if let Some(reaction) = self.0.take().and_then(|shared| shared.settle(result)) {
+            reaction.queue_as_microtask();
+        }
+    }
+}
+
+impl<T: 'static> Drop for Resolver<T> {
+    fn drop(&mut self) {
+        // Nobody is left to tell if this is the last reference and there is no callback.
+        if let Some(shared) = self.0.take()
+            && (Rc::strong_count(&shared) > 1 || shared.has_waiter())
+            && Loop::try_with(|_| ()).is_some()
+        {
+            let error = unsettled().at(shared.origin.get().site);
+            Self(Some(shared)).settle(Err(error));
+        }
+    }
+}
+
+pub(crate) fn unsettled() -> Error {
+    Error::of_kind(ErrorKind::Dropped, "a promise's sender was dropped without settling it")
+}
+
+fn is_some<T>(cell: &Cell<Option<T>>) -> bool {
+    let value = cell.take();
+    let is_some = value.is_some();
+    cell.set(value);
+    is_some
+}
+
+impl<T> Shared<T> {
+    fn new(origin: Origin, result: Option<Result<T>>) -> Rc<Self> {
+        Rc::new(Self { origin: origin.into(), result: result.into(), waiter: Cell::new(None) })
+    }
+
+    fn is_settled(&self) -> bool {
+        is_some(&self.result)
+    }
+
+    fn has_waiter(&self) -> bool {
+        is_some(&self.waiter)
+    }
+}
+
+impl<T: 'static> Shared<T> {
+    /// Stores the result, and returns the callback that is now due.
+    fn settle(self: Rc<Self>, result: Result<T>) -> Option<Callback> {
+        self.result.set(Some(result));
+        match self.waiter.take()? {
+            Waiter::Task(waker) => {
+                waker.wake();
+                None
+            }
+            callback => {
+                self.waiter.set(Some(callback));
+                Some(self.reaction())
+            }
+        }
+    }
+
+    fn reaction(self: Rc<Self>) -> Callback {
+        Callback::resuming(self.origin.get(), self)
+    }
+}
+
+impl<T> Resume for Shared<T> {
+    fn resume(self: Rc<Self>) -> Result<()> {
+        match (self.waiter.take(), self.result.take()) {
+            (Some(Waiter::Callback(callback)), Some(result)) => callback(result),
+            _ => unreachable!("a reaction is queued once, with its callback and its result"),
+        }
+    }
+}
+
+impl<T: 'static> Promised for Shared<T> {
+    fn deliver(self: Rc<Self>, event_loop: &Loop, value: Result<Box<dyn Any + Send>>) {
+        let result =
+            value.map(|value| *value.downcast().expect("a settler has its promise's type"));
+        if Rc::strong_count(&self) == 1 && !self.has_waiter() {
+            // Nobody waits, but the value's destructor is a user's code too.
+            event_loop.call(self.origin.get(), move || {
+                self.settle(result);
+                Ok(())
+            });
+        } else if let Some(reaction) = self.settle(result) {
+            // Not as a microtask: Node runs a completion's ticks ahead of its microtasks.
+            event_loop.call_queued(reaction);
+        }
+    }
+}
+
+impl<T> Drop for Shared<T> {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.result.take()
+            && error.kind() != ErrorKind::Cancelled
+            && !matches!(self.waiter.take(), Some(Waiter::Callback(_)))
+        {
+            report_later(self.origin.get(), error);
+        }
+    }
+}
+
+/// For a result whose promise was settled by another: too late to act on, but not to be lost.
+fn log_if_failed<T>(late: Result<T>) {
+    if let Err(error) = late
+        && error.kind() != ErrorKind::Cancelled
+    {
+        log::warn(format_args!(
+            "after its promise had settled, {} got: {error:?}",
+            Origin::current()
+        ));
+    }
+}

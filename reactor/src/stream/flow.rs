@@ -1,0 +1,115 @@
+use super::Reader;
+use crate::callback::{Callback, Resume, panics, report_later};
+use crate::origin::{Kind, Origin};
+use crate::{Outcome, Result};
+use bytes::Bytes;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::task::Poll;
+
+/// A stream that is being read by [`Reader::on_data`]. Dropping the handle leaves it flowing;
+/// a paused stream that nobody can resume is dropped.
+#[derive(Clone)]
+pub struct Flow(Rc<State>);
+
+type OnData = Box<dyn FnMut(Bytes, &Flow) -> Result<()>>;
+type OnEnd = Box<dyn FnOnce(Result<()>) -> Result<()>>;
+
+struct State {
+    origin: Origin,
+    reader: RefCell<Option<Rc<Reader>>>,
+    on_data: Cell<Option<OnData>>,
+    on_end: Cell<Option<(Origin, OnEnd)>>,
+    paused: Cell<bool>,
+    /// A step is queued, or will be when the stream has something.
+    scheduled: Cell<bool>,
+}
+
+impl Flow {
+    #[track_caller]
+    pub(super) fn start<O: Outcome>(
+        reader: Reader,
+        mut callback: impl FnMut(Bytes, &Self) -> O + 'static,
+    ) -> Self {
+        let on_data: OnData = Box::new(move |chunk, flow| callback(chunk, flow).into_result());
+        let flow = Self(Rc::new(State {
+            origin: Origin::here(Kind::Stream),
+            reader: RefCell::new(Some(Rc::new(reader))),
+            on_data: Cell::new(Some(on_data)),
+            on_end: Cell::new(None),
+            paused: Cell::new(false),
+            scheduled: Cell::new(false),
+        }));
+        flow.schedule();
+        flow
+    }
+
+    /// Runs `callback` after the last chunk, with the error if the stream failed. Without one, that
+    /// error is reported as unhandled.
+    #[track_caller]
+    pub fn on_end<O: Outcome>(&self, callback: impl FnOnce(Result<()>) -> O + 'static) {
+        let callback: OnEnd = Box::new(|end| callback(end).into_result());
+        self.0.on_end.set(Some((Origin::here(Kind::Stream), callback)));
+    }
+
+    /// Holds back chunks, and in time the writer, until [`resume`](Self::resume).
+    pub fn pause(&self) {
+        self.0.paused.set(true);
+    }
+
+    /// Lets chunks come again.
+    pub fn resume(&self) {
+        self.0.paused.set(false);
+        self.schedule();
+    }
+
+    /// Drops the stream. No more callbacks run.
+    pub fn close(&self) {
+        drop((self.0.reader.take(), self.0.on_data.take(), self.0.on_end.take()));
+    }
+
+    fn reader(&self) -> Option<Rc<Reader>> {
+        self.0.reader.borrow().clone().filter(|_| !self.0.paused.get())
+    }
+
+    fn schedule(&self) {
+        if let Some(reader) = self.reader()
+            && !self.0.scheduled.replace(true)
+        {
+            let step = Callback::resuming(self.0.origin, self.0.clone());
+            reader.notify_when_ready(|| step.queue_as_microtask());
+        }
+    }
+
+    fn deliver(&self, chunk: Bytes) -> Result<()> {
+        let Some(mut on_data) = self.0.on_data.take() else { return Ok(()) };
+        panics::catch(|| on_data(chunk, self)).inspect_err(|_| self.close())?;
+        if self.0.reader.borrow().is_some() {
+            self.0.on_data.set(Some(on_data));
+        }
+        Ok(())
+    }
+
+    fn finish(&self, end: Result<()>) {
+        match (self.0.on_end.take(), end) {
+            (Some((origin, on_end)), end) => origin.call(|| on_end(end)),
+            (None, Err(error)) => report_later(self.0.origin, error),
+            (None, Ok(())) => {}
+        }
+        self.close();
+    }
+}
+
+impl Resume for State {
+    fn resume(self: Rc<Self>) -> Result<()> {
+        let flow = Flow(self);
+        flow.0.scheduled.set(false);
+        match flow.reader().map(|reader| reader.try_read()) {
+            Some(Poll::Ready(Ok(Some(chunk)))) => flow.deliver(chunk)?,
+            Some(Poll::Ready(end)) => flow.finish(end.map(drop)),
+            Some(Poll::Pending) | None => {}
+        }
+        flow.schedule();
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+use super::{Flow, Pipe, Writer, close, pipe};
+use crate::origin::{Kind, Origin};
+use crate::{Error, ErrorKind, Outcome, Promise, Result};
+use bytes::Bytes;
+use std::cell::Cell;
+use std::rc::Rc;
+use std::task::{Poll, ready};
+
+/// The reading end of a stream. Dropping it tells the writer to stop.
+pub struct Reader(Rc<Pipe>);
+
+impl Reader {
+    pub(super) fn new(pipe: Rc<Pipe>) -> Self {
+        Self(pipe)
+    }
+
+    /// Runs `callback` with each chunk as it comes. If it fails, the stream is dropped.
+    #[track_caller]
+    pub fn on_data<O: Outcome>(self, callback: impl FnMut(Bytes, &Flow) -> O + 'static) -> Flow {
+        Flow::start(self, callback)
+    }
+
+    /// The next chunk, or `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        std::future::poll_fn(|cx| {
+            ready!(crate::promise::give_way(cx));
+            let next = self.try_read();
+            if next.is_pending() {
+                let waker = cx.waker().clone();
+                self.notify_when_ready(|| waker.wake());
+            }
+            next
+        })
+        .await
+    }
+
+    /// Combines the chunks into one value as they come.
+    #[track_caller]
+    pub fn fold<T: 'static>(
+        self,
+        initial: T,
+        mut combine: impl FnMut(T, Bytes) -> Result<T> + 'static,
+    ) -> Promise<T> {
+        let (promise, resolver) = Promise::with_origin(Origin::here(Kind::Stream));
+        let progress = Rc::new(Cell::new(Some((initial, resolver))));
+        let last = progress.clone();
+        let flow = self.on_data(move |chunk, flow| {
+            let Some((value, resolver)) = progress.take() else { return };
+            match combine(value, chunk) {
+                Ok(value) => progress.set(Some((value, resolver))),
+                Err(error) => {
+                    resolver.settle(Err(error));
+                    flow.close();
+                }
+            }
+        });
+        flow.on_end(move |end| {
+            if let Some((value, resolver)) = last.take() {
+                resolver.settle(end.map(|()| value));
+            }
+        });
+        promise
+    }
+
+    /// The whole stream, or an error as soon as it passes `limit` bytes.
+    #[track_caller]
+    pub fn collect(self, limit: usize) -> Promise<Vec<u8>> {
+        self.fold(Vec::new(), move |mut all, chunk| {
+            if chunk.len() > limit - all.len() {
+                return Err(Error::new(format!("the stream is longer than {limit} bytes")));
+            }
+            all.extend_from_slice(&chunk);
+            Ok(all)
+        })
+    }
+
+    /// Copies the stream to `writer` at the pace of its reader. The end, or a failure, is passed
+    /// on; if `writer`'s reader goes, this stream is dropped.
+    #[track_caller]
+    pub fn pipe(self, writer: Writer) {
+        let output = writer.clone();
+        let flow = self.on_data(move |chunk, flow| {
+            if !output.write(chunk) {
+                let flow = flow.clone();
+                flow.pause();
+                output.notify_when_ready(move || flow.resume());
+            }
+        });
+        let source = flow.clone();
+        writer.on_close(move || source.close());
+        flow.on_end(move |end| writer.finish(end));
+    }
+
+    pub(crate) fn has_chunk(&self) -> bool {
+        self.0.borrow().buffered > 0
+    }
+
+    /// For those who implement a sink: takes the next chunk, or the end, if it has come.
+    pub fn try_read(&self) -> Poll<Result<Option<Bytes>>> {
+        let mut state = self.0.borrow_mut();
+        let Some(chunk) = state.chunks.pop_front() else {
+            if let Some(failure) = state.failure.take() {
+                // Asking again must not look like a clean end.
+                state.failure = Some(Error::of_kind(ErrorKind::Closed, "the stream has failed"));
+                return Poll::Ready(Err(failure));
+            }
+            return if state.finished { Poll::Ready(Ok(None)) } else { Poll::Pending };
+        };
+        state.buffered -= chunk.len();
+        if state.buffered == 0 {
+            let waiting = std::mem::take(&mut state.waiting_writers);
+            drop(state);
+            waiting.into_iter().for_each(|notify| notify());
+        }
+        Poll::Ready(Ok(Some(chunk)))
+    }
+
+    /// For those who implement a sink: calls `notify` once [`try_read`](Self::try_read) has
+    /// something, perhaps from inside this call. It should do no more than schedule work, and it
+    /// replaces any earlier one.
+    pub fn notify_when_ready(&self, notify: impl FnOnce() + 'static) {
+        let mut state = self.0.borrow_mut();
+        if state.chunks.is_empty() && !state.finished {
+            let replaced = state.waiting_reader.replace(Box::new(notify));
+            drop(state);
+            drop(replaced);
+        } else {
+            drop(state);
+            notify();
+        }
+    }
+}
+
+/// A stream of these bytes alone.
+impl From<Bytes> for Reader {
+    fn from(bytes: Bytes) -> Self {
+        let (writer, reader) = pipe();
+        writer.write(bytes);
+        writer.end();
+        reader
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        close(&self.0, |state| {
+            state.reader_gone = true;
+            state.chunks = Default::default();
+            state.buffered = 0;
+        });
+    }
+}

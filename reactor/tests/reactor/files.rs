@@ -1,0 +1,82 @@
+use crate::*;
+use rondel_reactor::stream::pipe;
+use rondel_reactor::*;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+
+#[test]
+fn a_large_file_is_copied_through_streams() {
+    let folder = tempfile::tempdir().unwrap();
+    let [from, to] = ["from", "to"].map(|name| folder.path().join(name));
+    let contents: Vec<u8> = (0..3_000_001_u32).map(|n| (n % 251) as u8).collect();
+    fs::write(&from, contents.clone()).wait().unwrap();
+    assert_eq!(fs::save(&to, fs::read_stream(&from)).wait().unwrap(), 3_000_001);
+    assert!(fs::read(&to).wait().unwrap() == contents);
+    fs::append(&to, fs::read_stream(&from)).wait().unwrap();
+    assert_eq!(fs::stat(&to).wait().unwrap().len(), 6_000_002);
+}
+
+#[test]
+fn every_error_names_the_path() {
+    let path = "/no/such/file";
+    let errors = [
+        fs::read(path).wait().unwrap_err(),
+        fs::read_to_string(path).wait().unwrap_err(),
+        fs::write(path, "").wait().unwrap_err(),
+        fs::stat(path).wait().unwrap_err(),
+        fs::read_stream(path).collect(9).wait().unwrap_err(),
+        fs::save(path, pipe().1).wait().unwrap_err(),
+    ];
+    for error in errors {
+        assert!(error.to_string().contains(path), "{error}");
+        assert_eq!((error.kind(), error.site().file()), (ErrorKind::NotFound, file!()));
+    }
+}
+
+#[test]
+fn a_failed_save_leaves_the_old_file_and_nothing_else() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("notes");
+    std::fs::write(&path, "old").unwrap();
+    let (writer, reader) = pipe();
+    writer.write("new");
+    writer.fail(Error::new("cut short"));
+    assert_eq!(fs::save(&path, reader).wait().unwrap_err().to_string(), "cut short");
+    assert_eq!(std::fs::read(&path).unwrap(), b"old");
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[test]
+fn replacing_a_file_keeps_its_links_and_permissions() {
+    let folder = tempfile::tempdir().unwrap();
+    let [secret, link] = ["secret", "link"].map(|name| folder.path().join(name));
+    std::fs::write(&secret, "old").unwrap();
+    std::fs::set_permissions(&secret, PermissionsExt::from_mode(0o600)).unwrap();
+    std::os::unix::fs::symlink(&secret, &link).unwrap();
+    fs::write(&link, "new").wait().unwrap();
+    assert_eq!(std::fs::read(&secret).unwrap(), b"new");
+    assert_eq!(secret.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn an_endless_file_is_read_no_further_than_its_reader() {
+    let mut chunks = 0;
+    let flow = fs::read_stream("/dev/zero").on_data(move |_, flow| {
+        chunks += 1;
+        note(chunks);
+        flow.pause();
+    });
+    assert_eq!(run_notes(), "1");
+    flow.resume();
+    assert_eq!(run_notes(), "2");
+}
+
+#[test]
+fn a_range_past_the_end_of_the_file_fails() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "abcdef").unwrap();
+    let open = Arc::new(file.reopen().unwrap());
+    let read = |range| fs::read_range(open.clone(), &file, range).collect(99).wait();
+    assert_eq!(read(1..4).unwrap(), b"bcd");
+    assert!(read(4..9).unwrap_err().to_string().contains("shorter"));
+}

@@ -1,0 +1,73 @@
+use crate::*;
+use rondel_reactor::pool::{JobKind, Pool, offload_cancellable};
+use rondel_reactor::*;
+use std::sync::{Arc, Barrier, mpsc};
+
+/// Gives this loop a pool, and fills every thread that user jobs may have until the result drops.
+pub fn occupied_pool(threads: usize, queue_limit: usize) -> (Pool, Vec<mpsc::Sender<()>>) {
+    let pool = Pool::new(threads, queue_limit).unwrap();
+    pool.clone().install().unwrap();
+    let occupy = |_| {
+        let ((release, released), (begin, begun)) = (mpsc::channel(), mpsc::channel());
+        offload(move || Ok(begin.send(()).map(|()| _ = released.recv())?));
+        begun.recv().unwrap();
+        release
+    };
+    let gates = (1..threads).map(occupy).collect();
+    (pool, gates)
+}
+
+#[test]
+fn a_full_queue_refuses_user_jobs_while_files_are_still_read() {
+    let (pool, gates) = occupied_pool(4, 2);
+    let waiting = [offload(|| Ok(1)), offload(|| Ok(2))];
+    assert_eq!(offload(|| Ok(3)).wait().unwrap_err().kind(), ErrorKind::Busy);
+    assert!(fs::stat("/").wait().unwrap().is_dir());
+
+    let stats = pool.stats(JobKind::User);
+    assert_eq!((stats.running, stats.waiting, stats.refused), (3, 2, 1));
+    drop(gates);
+    assert_eq!(Promise::all(waiting).wait().unwrap(), [1, 2]);
+}
+
+#[test]
+fn jobs_of_one_batch_run_side_by_side() {
+    Pool::new(4, 8).unwrap().install().unwrap();
+    set_immediate(|| {
+        let meeting = Arc::new(Barrier::new(3));
+        for meeting in [meeting.clone(), meeting.clone(), meeting] {
+            offload(move || Ok(meeting.wait())).then(|met| met.map(|_| note("met")));
+        }
+    });
+    assert_eq!(run_notes(), "met met met");
+}
+
+#[test]
+fn only_a_waiting_job_can_be_cancelled() {
+    let (_, gates) = occupied_pool(2, 8);
+    let (cancelled, job) = offload_cancellable(|| Ok("ran"));
+    let (kept, finished) = offload_cancellable(|| Ok("ran"));
+    assert!(job.cancel());
+    assert_eq!(cancelled.wait().unwrap_err().kind(), ErrorKind::Cancelled);
+    drop(gates);
+    assert_eq!(kept.wait().unwrap(), "ran");
+    assert!(!finished.cancel());
+}
+
+#[test]
+fn a_panic_is_an_error_and_costs_no_thread() {
+    Pool::new(2, 8).unwrap().install().unwrap();
+    for _ in 0..5 {
+        let error = offload(|| -> Result<()> { panic!("oops") }).wait().unwrap_err();
+        assert!(error.to_string().starts_with(&format!("panicked at {}", file!())), "{error}");
+    }
+    assert_eq!(offload(|| Ok(1)).wait().unwrap(), 1);
+}
+
+#[test]
+fn bad_settings_are_errors_at_the_callers_line() {
+    let error = Pool::new(1, 8).err().unwrap();
+    assert_eq!((error.site().file(), error.site().line()), (file!(), line!() - 1));
+    run().unwrap();
+    assert!(Pool::new(2, 8).unwrap().install().unwrap_err().to_string().contains("already"));
+}
