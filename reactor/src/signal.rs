@@ -13,7 +13,7 @@ use crate::origin::{Kind, Origin};
 use crate::{Outcome, Result, lock};
 use signal_hook::{SigId, consts, flag, low_level};
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::c_int;
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -50,7 +50,7 @@ pub struct SignalHandler(Rc<Handler>);
 
 struct Handler {
     origin: Origin,
-    listening: RefCell<Option<(Socket, Subscription)>>,
+    listening: RefCell<Option<(Vec<Subscription>, Socket)>>,
     callback: RefCell<Box<dyn FnMut() -> Result<()>>>,
 }
 
@@ -61,16 +61,37 @@ pub fn on_signal<O: Outcome>(
     signal: Signal,
     mut callback: impl FnMut() -> O + 'static,
 ) -> Result<SignalHandler> {
-    let handler = Rc::new(Handler {
-        origin: Origin::detached(Kind::Signal),
-        listening: RefCell::default(),
-        callback: RefCell::new(Box::new(move || callback().into_result())),
-    });
+    listen(&[signal], None, Box::new(move || callback().into_result()))
+}
+
+/// Runs `callback` at the first of these signals. The next one has its default action, at once,
+/// even if the loop is stuck.
+#[track_caller]
+pub fn on_first_signal<O: Outcome>(
+    signals: &[Signal],
+    callback: impl FnOnce() -> O + 'static,
+) -> Result<SignalHandler> {
+    let mut callback = Some(callback);
+    let once = move || callback.take().map_or(Ok(()), |callback| callback().into_result());
+    listen(signals, Some(Arc::default()), Box::new(once))
+}
+
+#[track_caller]
+fn listen(
+    signals: &[Signal],
+    heard: Option<Arc<AtomicBool>>,
+    callback: Box<dyn FnMut() -> Result<()>>,
+) -> Result<SignalHandler> {
+    let origin = Origin::detached(Kind::Signal);
+    let handler =
+        Rc::new(Handler { origin, listening: RefCell::default(), callback: callback.into() });
     let (ours, theirs) = UnixStream::pair()?;
+    let subscribe = |&signal| Subscription::new(signal, theirs.try_clone()?, heard.as_ref());
+    let subscriptions = signals.iter().map(subscribe).collect::<io::Result<_>>()?;
     ours.set_nonblocking(true)?;
     let socket = Socket::new(ours.into(), handler.clone(), 0)?;
     socket.hold_loop(false);
-    handler.listening.replace(Some((socket, Subscription::new(signal, theirs)?)));
+    handler.listening.replace(Some((subscriptions, socket)));
     Ok(SignalHandler(handler))
 }
 
@@ -84,7 +105,7 @@ impl SignalHandler {
 impl Watcher for Handler {
     fn ready(self: Rc<Self>, _: u32, readiness: Readiness) {
         let mut signalled = false;
-        if let Some((socket, _)) = &mut *self.listening.borrow_mut() {
+        if let Some((_, socket)) = &mut *self.listening.borrow_mut() {
             socket.update(readiness);
             while let Ok(Some(1..)) = socket.read(&mut [0; 64]) {
                 signalled = true;
@@ -106,23 +127,29 @@ impl Watcher for Handler {
 /// performs the default while the flag is set.
 static AUDIENCES: Mutex<BTreeMap<Signal, (usize, Arc<AtomicBool>)>> = Mutex::new(BTreeMap::new());
 
-struct Subscription(Signal, SigId);
+struct Subscription(Signal, Vec<SigId>);
 
 impl Subscription {
-    fn new(signal: Signal, wake: UnixStream) -> io::Result<Self> {
+    fn new(signal: Signal, wake: UnixStream, heard: Option<&Arc<AtomicBool>>) -> io::Result<Self> {
         let mut audiences = lock(&AUDIENCES);
         let (count, unheard) = match audiences.entry(signal) {
-            std::collections::btree_map::Entry::Occupied(entry) => entry.into_mut(),
-            std::collections::btree_map::Entry::Vacant(entry) => {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
                 let unheard = Arc::new(AtomicBool::new(true));
                 flag::register_conditional_default(signal as c_int, unheard.clone())?;
                 entry.insert((0, unheard))
             }
         };
-        let id = low_level::pipe::register(signal as c_int, wake)?;
+        let mut actions = Vec::new();
+        if let Some(heard) = heard {
+            // Actions run in this order, so only a later signal finds the flag set.
+            actions.push(flag::register_conditional_default(signal as c_int, heard.clone())?);
+            actions.push(flag::register(signal as c_int, heard.clone())?);
+        }
+        actions.push(low_level::pipe::register(signal as c_int, wake)?);
         *count += 1;
         unheard.store(false, Ordering::SeqCst);
-        Ok(Self(signal, id))
+        Ok(Self(signal, actions))
     }
 }
 
@@ -132,6 +159,6 @@ impl Drop for Subscription {
             *count -= 1;
             unheard.store(*count == 0, Ordering::SeqCst);
         }
-        low_level::unregister(self.1);
+        self.1.drain(..).for_each(|action| _ = low_level::unregister(action));
     }
 }

@@ -115,7 +115,7 @@ impl Loop {
             poller.poll(&mut events, Some(Duration::ZERO))?;
         } else if !test_clock::is_frozen() {
             poller.poll(&mut events, timeout)?;
-        } else if let Some(wait) = timeout.filter(|_| !self.remotes.any_promised()) {
+        } else if let Some(wait) = timeout.filter(|_| self.remotes.promised() == 0) {
             poller.poll(&mut events, Some(Duration::ZERO))?;
             if events.is_empty() {
                 test_clock::skip(wait);

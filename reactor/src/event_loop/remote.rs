@@ -79,15 +79,15 @@ impl Remotes {
     }
 
     pub fn len(&self) -> usize {
-        self.handles.get() + self.promised.borrow().len()
+        self.handles.get() + self.promised()
     }
 
     pub fn hold_loop(&self) -> bool {
         self.len() > 0
     }
 
-    pub fn any_promised(&self) -> bool {
-        !self.promised.borrow().is_empty()
+    pub fn promised(&self) -> usize {
+        self.promised.borrow().len()
     }
 
     /// Tells senders to wake the loop, unless a message is already waiting.

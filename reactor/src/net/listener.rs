@@ -216,6 +216,15 @@ impl Listener {
         }
     }
 
+    /// Accepts now, paused or not, the connections that wait in the backlog. Closing the last
+    /// descriptor of a listening socket would reset them.
+    pub fn accept_waiting(&self) {
+        for _ in 0..BACKLOG as usize / ACCEPTS_PER_TURN {
+            self.0.paused.set(false);
+            self.0.clone().ready(0, Readiness::default());
+        }
+    }
+
     /// Stops listening, and runs `callback` in the close phase. Open connections go on.
     #[track_caller]
     pub fn close<O: Outcome>(&self, callback: impl FnOnce() -> O + 'static) {

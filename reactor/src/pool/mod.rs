@@ -275,3 +275,8 @@ pub fn offload_transfer<T: Send + 'static>(
 ) -> Promise<T> {
     submit(JobKind::File, Admission::Always, job).0
 }
+
+/// How many results other threads still owe this thread's loop: jobs and remote promises.
+pub fn outstanding() -> usize {
+    Loop::with(|this| this.remotes.promised())
+}

@@ -1,0 +1,80 @@
+//! A response's head, and chunk framing.
+
+use super::Framing;
+use std::io::Write;
+use std::time::SystemTime;
+
+pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
+pub const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
+
+/// The `Date` field, formatted.
+#[derive(Clone, Copy)]
+pub struct DateLine([u8; 37]);
+
+impl DateLine {
+    pub fn new(now: SystemTime) -> Self {
+        let mut line = [0; 37];
+        let date = httpdate::HttpDate::from(now.max(SystemTime::UNIX_EPOCH));
+        write!(&mut line[..], "date: {date}\r\n").expect("an HTTP date has a fixed length");
+        Self(line)
+    }
+}
+
+/// What the `Connection` field has to say.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Persistence {
+    Implied,
+    KeepAlive,
+    Close,
+}
+
+pub struct ResponseHead<'a> {
+    pub status: u16,
+    /// Whole lines, each ending with CRLF.
+    pub fields: [&'a [u8]; 2],
+    pub date: &'a DateLine,
+    /// `None` for a status that has no body.
+    pub framing: Option<Framing>,
+    pub persistence: Persistence,
+}
+
+impl ResponseHead<'_> {
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match self.status {
+            200 => out.extend_from_slice(b"HTTP/1.1 200 OK\r\n"),
+            status => {
+                let mut digits = itoa::Buffer::new();
+                for piece in ["HTTP/1.1 ", digits.format(status), " ", reason(status), "\r\n"] {
+                    out.extend_from_slice(piece.as_bytes());
+                }
+            }
+        }
+        for lines in self.fields.into_iter().filter(|lines| !lines.is_empty()) {
+            out.extend_from_slice(lines);
+        }
+        out.extend_from_slice(&self.date.0);
+        match self.persistence {
+            Persistence::Implied => {}
+            Persistence::KeepAlive => out.extend_from_slice(b"connection: keep-alive\r\n"),
+            Persistence::Close => out.extend_from_slice(b"connection: close\r\n"),
+        }
+        match self.framing {
+            Some(Framing::Length(length)) => {
+                out.extend_from_slice(b"content-length: ");
+                out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+                out.extend_from_slice(b"\r\n\r\n");
+            }
+            Some(Framing::Chunked) => out.extend_from_slice(b"transfer-encoding: chunked\r\n\r\n"),
+            Some(Framing::UntilClose) | None => out.extend_from_slice(b"\r\n"),
+        }
+    }
+}
+
+pub fn encode_chunk_size(size: usize, out: &mut Vec<u8>) {
+    write!(out, "{size:x}\r\n").expect("a Vec takes any write");
+}
+
+pub fn reason(status: u16) -> &'static str {
+    http::StatusCode::from_u16(status).ok().and_then(|code| code.canonical_reason()).unwrap_or("")
+}

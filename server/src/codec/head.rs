@@ -1,0 +1,258 @@
+//! A request's head. httparse splits it; what it means is judged here.
+
+use super::body::{Framing, FramingFields};
+use super::{Refusal, alphanumeric_or, list};
+use httparse::{Header, Status};
+use std::mem::MaybeUninit;
+
+pub const MOST_FIELDS: usize = 1024;
+
+/// Room on the stack for a head's fields. What is not used is never touched.
+pub type FieldSpace<'b> = [MaybeUninit<Header<'b>>; MOST_FIELDS];
+
+#[inline(always)]
+pub fn field_space<'b>() -> FieldSpace<'b> {
+    [const { MaybeUninit::uninit() }; MOST_FIELDS]
+}
+
+named_enum! {
+    pub enum Method {
+        Get = "GET",
+        Head = "HEAD",
+        Options = "OPTIONS",
+        Trace = "TRACE",
+        Post = "POST",
+        Put = "PUT",
+        Patch = "PATCH",
+        Delete = "DELETE",
+        Other = "OTHER",
+    }
+}
+
+impl Method {
+    #[inline]
+    pub fn of(name: &str) -> Self {
+        match name {
+            "GET" => Self::Get,
+            "POST" => Self::Post,
+            "HEAD" => Self::Head,
+            "PUT" => Self::Put,
+            "PATCH" => Self::Patch,
+            "DELETE" => Self::Delete,
+            "OPTIONS" => Self::Options,
+            "TRACE" => Self::Trace,
+            _ => Self::Other,
+        }
+    }
+
+    /// Whether it only reads (RFC 9110 9.2.1).
+    pub fn is_safe(self) -> bool {
+        matches!(self, Self::Get | Self::Head | Self::Options | Self::Trace)
+    }
+}
+
+/// Where the path lies in a request's target. A scheme and host may come before it, and a query
+/// after.
+#[derive(Clone, Copy)]
+pub struct Target {
+    path_start: u32,
+    path_end: u32,
+}
+
+impl Target {
+    #[inline]
+    fn parse(target: &str, method: Method) -> Result<Self, Refusal> {
+        let path_start = match target.as_bytes() {
+            [b'/', ..] => 0,
+            b"*" if method == Method::Options => 0,
+            _ => authority_end(target)
+                .ok_or(Refusal::Malformed("the target is not a path or URL"))?,
+        };
+        let rest = &target.as_bytes()[path_start..];
+        let length =
+            rest.iter().position(|&byte| matches!(byte, b'?' | b'#')).unwrap_or(rest.len());
+        if rest.get(length) == Some(&b'#') {
+            return Err(Refusal::Malformed("a target has no fragment"));
+        }
+        Ok(Self { path_start: path_start as u32, path_end: (path_start + length) as u32 })
+    }
+
+    #[inline]
+    pub fn path(self, target: &str) -> &str {
+        match &target[self.path_start as usize..self.path_end as usize] {
+            "" => "/",
+            path => path,
+        }
+    }
+
+    pub fn query(self, target: &str) -> Option<&str> {
+        target[self.path_end as usize..].strip_prefix('?')
+    }
+
+    pub fn authority(self, target: &str) -> Option<&str> {
+        target[..self.path_start as usize].split_once("://").map(|(_, authority)| authority)
+    }
+}
+
+#[cold]
+fn authority_end(target: &str) -> Option<usize> {
+    let (scheme, rest) = target.split_once("://")?;
+    let authority = rest.split(['/', '?']).next()?;
+    let is_http = scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https");
+    (is_http && !authority.is_empty() && is_host(authority.as_bytes()))
+        .then(|| scheme.len() + 3 + authority.len())
+}
+
+#[inline]
+fn is_host(host: &[u8]) -> bool {
+    static HOST: [bool; 256] = alphanumeric_or(b"-._~%!$&'()*+,;=:[]");
+    host.iter().fold(true, |valid, &byte| valid & HOST[usize::from(byte)])
+}
+
+pub struct Head<'a> {
+    pub length: usize,
+    pub method: Method,
+    pub method_name: &'a str,
+    pub target_text: &'a str,
+    pub target: Target,
+    pub fields: &'a [Header<'a>],
+    pub is_1_0: bool,
+    pub keep_alive: bool,
+    pub framing: Framing,
+    pub expects_continue: bool,
+    /// It has `Range`, or a field that begins with `If-`.
+    pub is_conditional: bool,
+}
+
+/// Finds heads in input that may come in any pieces, in time proportional to their length.
+#[derive(Default)]
+pub struct HeadDecoder {
+    /// How much of an unfinished head is known to hold no end.
+    searched: usize,
+    /// The length of the empty lines before the head, which count toward its size.
+    skipped: usize,
+}
+
+impl HeadDecoder {
+    /// Whether part of a head has come. One stray line end after a body does not count.
+    pub fn has_begun(&self) -> bool {
+        self.searched > 0 || self.skipped > 2
+    }
+
+    /// Takes empty lines off the front of `input` (RFC 9112 2.2).
+    #[inline]
+    pub fn skip_empty_lines(&mut self, input: &mut &[u8]) {
+        while let [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] = *input {
+            self.skipped += input.len() - rest.len();
+            self.searched = 0;
+            *input = rest;
+        }
+    }
+
+    /// The head at the front of `input`, if it is all there. If not, call again with more after it.
+    #[inline]
+    pub fn decode<'s, 'b: 's>(
+        &mut self,
+        input: &'b [u8],
+        space: &'s mut FieldSpace<'b>,
+        size_limit: usize,
+        field_limit: usize,
+    ) -> Result<Option<Head<'s>>, Refusal> {
+        let room = size_limit.saturating_sub(self.skipped);
+        let input = &input[..input.len().min(room)];
+        // httparse starts from the beginning each time, so it gets a second try only at the end.
+        if self.searched == 0 || has_empty_line(&input[self.searched.saturating_sub(2)..]) {
+            let mut parsed = httparse::Request::new(&mut []);
+            let status = parsed.parse_with_uninit_headers(input, &mut space[..field_limit]);
+            if let Status::Complete(length) = status.map_err(refusal)? {
+                *self = Self::default();
+                return judge(parsed, length).map(Some);
+            }
+        }
+        if input.len() == room {
+            let in_target = !input.is_empty() && !input.contains(&b'\n');
+            return Err(if in_target { Refusal::TargetTooLong } else { Refusal::HeadTooLarge });
+        }
+        self.searched = input.len();
+        Ok(None)
+    }
+}
+
+fn has_empty_line(input: &[u8]) -> bool {
+    memchr::memchr_iter(b'\n', input)
+        .any(|end| matches!(input[end + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
+}
+
+#[cold]
+pub(super) fn refusal(error: httparse::Error) -> Refusal {
+    use httparse::Error;
+    match error {
+        Error::TooManyHeaders => Refusal::TooManyFields,
+        Error::Version => {
+            Refusal::Malformed("the request line does not end with HTTP/1.1 or HTTP/1.0")
+        }
+        Error::HeaderName => Refusal::Malformed("a header field's name is not valid"),
+        Error::HeaderValue => Refusal::Malformed("a header field's value has a control character"),
+        Error::NewLine => Refusal::Malformed("a line does not end with CRLF"),
+        Error::Token | Error::Status => Refusal::Malformed("the first line is not valid HTTP"),
+    }
+}
+
+#[inline]
+fn judge<'s, 'b: 's>(
+    parsed: httparse::Request<'s, 'b>,
+    length: usize,
+) -> Result<Head<'s>, Refusal> {
+    let (Some(method_name), Some(target_text)) = (parsed.method, parsed.path) else {
+        unreachable!("a complete head has a request line");
+    };
+    let (method, is_1_0) = (Method::of(method_name), parsed.version == Some(0));
+    if method == Method::Other && method_name == "CONNECT" {
+        return Err(Refusal::Unsupported(501, "CONNECT is not supported"));
+    }
+    let fields: &[Header<'_>] = parsed.headers;
+    let mut framing = FramingFields::default();
+    let (mut hosts, mut close, mut keep) = (0, false, false);
+    let (mut expects_continue, mut is_conditional) = (false, false);
+    for &Header { name, value } in fields {
+        let is = |known: &str| name.eq_ignore_ascii_case(known);
+        // Most fields are passed over on their first letter.
+        match name.as_bytes().first().map(|letter| letter | 0x20) {
+            Some(b'h') if is("host") => hosts += if is_host(value) { 1 } else { 2 },
+            Some(b'c') if is("content-length") => framing.content_length(value)?,
+            Some(b't') if is("transfer-encoding") => framing.transfer_encoding(value)?,
+            Some(b'c') if is("connection") => match value.eq_ignore_ascii_case(b"keep-alive") {
+                true => keep = true,
+                false => list(value).for_each(|option| {
+                    close |= option.eq_ignore_ascii_case(b"close");
+                    keep |= option.eq_ignore_ascii_case(b"keep-alive");
+                }),
+            },
+            Some(b'e') if is("expect") && !is_1_0 && !value.is_empty() => {
+                if !value.eq_ignore_ascii_case(b"100-continue") {
+                    return Err(Refusal::Unsupported(417, "only 100-continue can be expected"));
+                }
+                expects_continue = true;
+            }
+            Some(b'i') => is_conditional |= matches!(name.as_bytes(), [_, b'f' | b'F', b'-', ..]),
+            Some(b'r') => is_conditional |= is("range"),
+            _ => {}
+        }
+    }
+    if hosts > 1 || (hosts == 0 && !is_1_0) {
+        return Err(Refusal::Malformed("a request needs exactly one valid Host field"));
+    }
+    Ok(Head {
+        length,
+        method,
+        method_name,
+        target_text,
+        target: Target::parse(target_text, method)?,
+        fields,
+        is_1_0,
+        keep_alive: !close && (keep || !is_1_0),
+        framing: framing.judge(is_1_0)?.unwrap_or(Framing::Length(0)),
+        expects_continue,
+        is_conditional,
+    })
+}

@@ -1,0 +1,193 @@
+//! Server-sent events (WHATWG HTML 9.2).
+
+use crate::message::Exchange;
+use crate::stream::Writer;
+use crate::{Outcome, Response, Result, set_interval};
+use bytes::Bytes;
+use slab::Slab;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// Proxies close a connection that is silent for 30 or 60 seconds.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// How far a subscriber may fall behind a broadcast.
+const BACKLOG_LIMIT: usize = 1 << 20;
+
+/// One server-sent event. Text converts into one that has only data.
+///
+/// ```
+/// let event = rondel::Event::new("two\nlines").name("note").id("7");
+/// ```
+#[derive(Clone, Debug)]
+pub struct Event(String);
+
+impl Event {
+    /// An event with this data, which may have several lines.
+    pub fn new(data: &str) -> Self {
+        let lines = data.split("\r\n").flat_map(|text| text.split(['\r', '\n']));
+        Self(lines.flat_map(|line| ["data: ", line, "\n"]).collect())
+    }
+
+    /// An event whose data is `value` as JSON.
+    pub fn json<T: serde::Serialize + ?Sized>(value: &T) -> Result<Self> {
+        Ok(Self::new(&serde_json::to_string(value)?))
+    }
+
+    /// Sets the type that a page listens for. Line ends in it are left out.
+    #[must_use]
+    pub fn name(self, name: &str) -> Self {
+        self.field("event", name)
+    }
+
+    /// Sets the id that a client sends as `Last-Event-ID` when it reconnects. Line ends in it are
+    /// left out.
+    #[must_use]
+    pub fn id(self, id: &str) -> Self {
+        self.field("id", id)
+    }
+
+    /// Sets how long a client waits before it reconnects.
+    #[must_use]
+    pub fn retry(self, delay: Duration) -> Self {
+        self.field("retry", &delay.as_millis().to_string())
+    }
+
+    fn field(self, name: &str, value: &str) -> Self {
+        Self(format!("{name}: {}\n{}", value.replace(['\r', '\n', '\0'], ""), self.0))
+    }
+
+    fn into_bytes(self) -> Bytes {
+        (self.0 + "\n").into()
+    }
+}
+
+impl From<&str> for Event {
+    fn from(data: &str) -> Self {
+        Self::new(data)
+    }
+}
+
+impl From<String> for Event {
+    fn from(data: String) -> Self {
+        Self::new(&data)
+    }
+}
+
+/// An answer that is a stream of events. Clones write to the same stream, which ends when the last
+/// is dropped, when the client leaves, or when the server shuts down.
+#[derive(Clone)]
+pub struct EventStream(Rc<Open>);
+
+struct Open {
+    writer: Writer,
+    exchange: Rc<Exchange>,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.writer.end();
+    }
+}
+
+impl Response {
+    /// Begins an answer of server-sent events. A comment is sent every 15 seconds to keep it open.
+    pub fn events(self) -> EventStream {
+        let (writer, reader) = crate::stream::pipe();
+        let response = (self.long_poll())
+            .header("content-type", "text/event-stream")
+            .header("cache-control", "no-cache")
+            .header("x-accel-buffering", "no");
+        let [ending, pinging] = [writer.clone(), writer.clone()];
+        response.on_shutdown(move || ending.end());
+        let keep_alive =
+            set_interval(KEEP_ALIVE, move |_| _ = pinging.has_room() && pinging.write(":\n\n"));
+        writer.on_close(move || keep_alive.clear());
+        let exchange = response.exchange.clone();
+        response.send_live(reader);
+        EventStream(Rc::new(Open { writer, exchange }))
+    }
+}
+
+impl EventStream {
+    /// Sends an event, and returns whether there is room for more, as [`Writer::write`] does.
+    pub fn send(&self, event: impl Into<Event>) -> bool {
+        self.0.writer.write(event.into().into_bytes())
+    }
+
+    /// Runs `callback` whenever it is time to send, as [`Writer::on_drain`] does. The stream then
+    /// stays open until [`end`](Self::end).
+    #[track_caller]
+    pub fn on_drain<O: Outcome>(&self, mut callback: impl FnMut(&Self) -> O + 'static) {
+        let events = self.clone();
+        self.0.writer.on_drain(move |_| callback(&events));
+    }
+
+    /// Runs `callback` in the close phase, once nothing more can be sent.
+    #[track_caller]
+    pub fn on_close<O: Outcome>(&self, callback: impl FnOnce() -> O + 'static) {
+        self.0.writer.on_close(callback);
+    }
+
+    /// Whether nothing more can be sent.
+    pub fn is_closed(&self) -> bool {
+        self.0.writer.is_closed()
+    }
+
+    /// Ends the stream.
+    pub fn end(&self) {
+        self.0.writer.end();
+    }
+}
+
+/// Sends each event to many streams, formatting it once. Clones share their subscribers.
+///
+/// A slow subscriber holds up nobody. Once it is 1 MiB behind it is disconnected, and a browser
+/// then reconnects by itself.
+///
+/// ```
+/// use rondel::{App, Broadcast};
+///
+/// let mut app = App::new();
+/// let room = app.state(Broadcast::new());
+/// app.get("/events", move |_req, res| room.get().subscribe(res.events()));
+/// app.post("/say", move |req, res| {
+///     room.get().send(req.text()?);
+///     res.status(204).end();
+///     Ok(())
+/// });
+/// ```
+#[derive(Clone, Default)]
+pub struct Broadcast(Rc<RefCell<Slab<EventStream>>>);
+
+impl Broadcast {
+    /// A broadcast with no subscribers.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a stream, until it closes.
+    pub fn subscribe(&self, stream: EventStream) {
+        let key = self.0.borrow_mut().insert(stream.clone());
+        let subscribers = Rc::downgrade(&self.0);
+        stream
+            .on_close(move || drop(subscribers.upgrade().map(|all| all.borrow_mut().remove(key))));
+    }
+
+    /// Sends an event to every subscriber.
+    pub fn send(&self, event: impl Into<Event>) {
+        let event = event.into().into_bytes();
+        for (_, EventStream(open)) in self.0.borrow().iter() {
+            if open.writer.buffered() < BACKLOG_LIMIT {
+                open.writer.write(event.clone());
+            } else {
+                open.exchange.cut();
+            }
+        }
+    }
+
+    /// How many subscribers there are.
+    pub fn subscribers(&self) -> usize {
+        self.0.borrow().len()
+    }
+}

@@ -1,0 +1,129 @@
+//! Conditions and ranges (RFC 9110 13 and 14).
+
+use super::batch::Wanted;
+use super::cache::{Contents, Snapshot};
+use super::lookup::{Finding, Found};
+use crate::codec::list;
+use crate::message::Headers;
+use crate::{Error, ErrorKind, Reply, Result, fs};
+use http_range_header::{RangeUnsatisfiableError, parse_range_header};
+use rustix::io::Errno;
+use std::ops::Range;
+
+pub(super) fn not_found() -> Error {
+    Error::with_status(404, "Not Found")
+}
+
+pub(super) fn answer(finding: &Finding, wanted: Wanted) -> Result<()> {
+    let Wanted { response, cache_control, with_slash } = wanted;
+    let found = match (finding, with_slash) {
+        (Finding::File(found), _) => found,
+        (Finding::Folder, Some(location)) => {
+            response.status(301).redirect(&location);
+            return Ok(());
+        }
+        (Finding::Folder | Finding::Nothing, _) => return Err(not_found()),
+        (Finding::Failure(path, error), _) => {
+            let lacks_descriptors =
+                matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE));
+            let kind = if lacks_descriptors { ErrorKind::Busy } else { ErrorKind::Other };
+            return Err(Error::of_kind(kind, format!("cannot read {}: {error}", path.display())));
+        }
+    };
+    let Found { snapshot, path, .. } = found;
+    let conditions = response.exchange.take_conditions();
+    let mut range = 0..0;
+    let response = response.change(|reply| {
+        describe(reply, found, cache_control.as_deref())?;
+        // An error page that happens to be a file is sent whole.
+        let is_plain = conditions.as_bytes().is_empty() || reply.status() != 200;
+        range = if is_plain { 0..snapshot.length } else { select(reply, snapshot, &conditions)? };
+        reply.stated_length = Some(range.end - range.start);
+        Ok(())
+    });
+    match &snapshot.contents {
+        _ if range.is_empty() => response.end(),
+        Contents::Memory(bytes) => {
+            response.send(bytes.slice(range.start as usize..range.end as usize))
+        }
+        Contents::Disk(file) => response.send(fs::read_range(file.clone(), path, range)),
+    }
+    Ok(())
+}
+
+fn describe(reply: &mut Reply, found: &Found, folder_policy: Option<&str>) -> Result<()> {
+    let policy = match folder_policy {
+        Some(_) if found.is_fallback => "no-cache",
+        Some(policy) => policy,
+        None => "private, no-cache",
+    };
+    reply.add_missing_headers(&[
+        ("content-type", &found.media_type),
+        ("cache-control", policy),
+        ("etag", &found.snapshot.etag),
+        ("last-modified", &found.snapshot.last_modified),
+        ("accept-ranges", "bytes"),
+        ("x-content-type-options", "nosniff"),
+    ])?;
+    if folder_policy.is_some() {
+        reply.vary("accept-encoding");
+    }
+    if found.is_fallback {
+        reply.vary("accept");
+    }
+    found.coding.map_or(Ok(()), |coding| reply.set_header("content-encoding", coding))
+}
+
+/// Sets the status that the request's conditions call for, and returns the part to send.
+fn select(reply: &mut Reply, file: &Snapshot, conditions: &Headers) -> Result<Range<u64>> {
+    let etag = reply.header("etag").unwrap_or_default().as_bytes();
+    let date = |name| conditions.get(name).and_then(|text| httpdate::parse_http_date(text).ok());
+    let any_tag = |name, matches: fn(&[u8], &[u8]) -> bool| {
+        let mut tags = conditions.get_all(name).flat_map(list).peekable();
+        tags.peek().is_some().then(|| tags.any(|tag| tag == b"*" || matches(tag, etag)))
+    };
+    let is_unmodified_since = |name| date(name).map(|since| file.modified <= since);
+
+    if any_tag("if-match", strongly_equal).or_else(|| is_unmodified_since("if-unmodified-since"))
+        == Some(false)
+    {
+        return Err(Error::with_status(412, "the file has changed"));
+    }
+    if any_tag("if-none-match", weakly_equal).or_else(|| is_unmodified_since("if-modified-since"))
+        == Some(true)
+    {
+        reply.remove_header("content-type");
+        reply.remove_header("content-encoding");
+        return reply.set_status(304).map(|()| 0..0);
+    }
+
+    let is_same_file = conditions.get("if-range").is_none_or(|validator| {
+        strongly_equal(validator.as_bytes(), etag) || date("if-range") == Some(file.modified)
+    });
+    let ranges = conditions.get("range").filter(|_| is_same_file).map(parse_range_header);
+    match ranges
+        .map(|ranges| ranges?.validate(file.length))
+        .as_ref()
+        .map(|ranges| ranges.as_deref())
+    {
+        Some(Ok([range])) => {
+            let (first, last) = range.clone().into_inner();
+            reply.set_header("content-range", &format!("bytes {first}-{last}/{}", file.length))?;
+            reply.set_status(206).map(|()| first..last + 1)
+        }
+        Some(Err(RangeUnsatisfiableError::Unsatisfiable)) => {
+            reply.set_header("content-range", &format!("bytes */{}", file.length))?;
+            Err(Error::with_status(416, "the range is past the end of the file"))
+        }
+        // Several ranges, or one that cannot be read, may be ignored.
+        _ => Ok(0..file.length),
+    }
+}
+
+fn strongly_equal(tag: &[u8], ours: &[u8]) -> bool {
+    tag == ours && !tag.starts_with(b"W/")
+}
+
+fn weakly_equal(tag: &[u8], ours: &[u8]) -> bool {
+    tag.strip_prefix(b"W/").unwrap_or(tag) == ours.strip_prefix(b"W/").unwrap_or(ours)
+}

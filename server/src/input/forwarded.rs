@@ -1,0 +1,91 @@
+//! The client behind a proxy.
+//!
+//! A proxy maintains either `X-Forwarded-*` or `Forwarded`, and passes the other on as the client
+//! wrote it. Nothing in a request says which, so each proxy is trusted for one of them.
+
+use crate::Request;
+use ipnet::IpNet;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+/// The fields in which a proxy reports its client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProxyHeaders {
+    /// `X-Forwarded-For` and `X-Forwarded-Proto`, as nginx, HAProxy and cloud balancers are
+    /// usually set up to send.
+    XForwarded,
+    /// `Forwarded` (RFC 7239).
+    Forwarded,
+}
+
+/// One proxy's report of who connected to it.
+#[derive(Clone, Copy)]
+struct Hop<'a> {
+    address: Option<IpAddr>,
+    scheme: Option<&'a str>,
+}
+
+impl Request<'_> {
+    /// The client's address: the peer's, or what [trusted proxies](crate::App::trust_proxy) report.
+    /// `None` on a Unix socket with no such report, or if a proxy withholds it.
+    pub fn client_ip(&self) -> Option<IpAddr> {
+        self.client().address
+    }
+
+    /// `http`, or `https` if a [trusted proxy](crate::App::trust_proxy) reports that.
+    pub fn scheme(&self) -> &'static str {
+        match self.client().scheme {
+            Some(scheme) if scheme.eq_ignore_ascii_case("https") => "https",
+            _ => "http",
+        }
+    }
+
+    /// Follows the reports back from the peer, for as long as their authors are trusted.
+    fn client(&self) -> Hop<'_> {
+        let trusted = |address: IpAddr| {
+            let covers = |(range, _): &&(IpNet, _)| range.contains(&address);
+            self.route.trusted_proxies.iter().find(covers).map(|&(_, headers)| headers)
+        };
+        let mut client = Hop { address: self.peer_addr().map(|peer| peer.ip()), scheme: None };
+        let mut hops = match trusted(client.address.unwrap_or(Ipv4Addr::LOCALHOST.into())) {
+            None => return client,
+            Some(ProxyHeaders::Forwarded) => self.members("forwarded").map(forwarded_hop).collect(),
+            Some(ProxyHeaders::XForwarded) => {
+                let mut schemes: Vec<_> = self.members("x-forwarded-proto").collect();
+                client.scheme = schemes.last().copied();
+                let mut hops: Vec<_> = (self.members("x-forwarded-for"))
+                    .map(|node| Hop { address: node_address(node), scheme: None })
+                    .collect();
+                hops.iter_mut().rev().for_each(|hop| hop.scheme = schemes.pop());
+                hops
+            }
+        };
+        while let Some(Hop { address, scheme }) = hops.pop() {
+            client = Hop { address, scheme: scheme.or(client.scheme) };
+            if address.and_then(trusted).is_none() {
+                break;
+            }
+        }
+        client
+    }
+
+    fn members(&self, name: &'static str) -> impl Iterator<Item = &str> {
+        let members = self.header_values(name).flat_map(crate::codec::list);
+        members.map(|member| str::from_utf8(member).unwrap_or("unknown"))
+    }
+}
+
+fn forwarded_hop(element: &str) -> Hop<'_> {
+    let value = |wanted| {
+        let mut pairs = element.split(';').filter_map(|pair| pair.trim().split_once('='));
+        pairs
+            .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+            .map(|(_, value)| value.trim_matches('"'))
+    };
+    Hop { address: value("for").and_then(node_address), scheme: value("proto") }
+}
+
+/// An address with or without a port or brackets.
+fn node_address(node: &str) -> Option<IpAddr> {
+    let with_port = node.parse().ok().map(|address: SocketAddr| address.ip());
+    with_port.or_else(|| node.trim_matches(['[', ']']).parse().ok()).map(|ip| ip.to_canonical())
+}

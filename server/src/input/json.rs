@@ -1,0 +1,41 @@
+use super::text::encoding_of;
+use crate::{Error, Request, Result};
+use mediatype::names::{APPLICATION, JSON};
+use serde::Deserialize;
+
+impl Request<'_> {
+    /// The body as JSON. Fields may borrow from it; make them `Cow<str>` with `#[serde(borrow)]`,
+    /// since a string with an escape cannot be a `&str`.
+    ///
+    /// # Errors
+    /// 415 unless the type is `application/json` or `…+json`, which a form on another site cannot
+    /// send; 400 if the body is not JSON; 422, with the field, if it is not a `T`.
+    #[track_caller]
+    pub fn json<'s, T: Deserialize<'s>>(&'s self) -> Result<T> {
+        let is_json = |media: &mediatype::MediaType| {
+            media.ty == APPLICATION && (media.subty == JSON || media.suffix == Some(JSON))
+        };
+        let Some(media_type) = self.media_type().filter(is_json) else {
+            return Err(self.wrong_type("application/json"));
+        };
+        let text = self.decoded(encoding_of(Some(&media_type))?)?;
+        match serde_json::from_str(text) {
+            Ok(value) => Ok(value),
+            Err(error) => Err(explain::<T>(text, &error)),
+        }
+    }
+}
+
+/// Following the path to a field costs time, so it is done only on a second pass.
+#[cold]
+#[track_caller]
+fn explain<'s, T: Deserialize<'s>>(text: &'s str, error: &serde_json::Error) -> Error {
+    let (status, what) = match error.is_data() {
+        true => (422, "the JSON does not fit"),
+        false => (400, "the body is not valid JSON"),
+    };
+    match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text)) {
+        Err(traced) => super::unfit(status, what, &traced),
+        Ok(_) => Error::with_status(status, format!("{what}: {error}")),
+    }
+}

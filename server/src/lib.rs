@@ -1,0 +1,117 @@
+//! An HTTP server framework on its own event loop. Handlers are callbacks, run in Node's order on
+//! one thread, and the loop can name the line that blocked it.
+//!
+//! ```no_run
+//! use rondel::{App, offload, set_immediate};
+//!
+//! fn main() -> rondel::Result<()> {
+//!     let mut app = App::new();
+//!     let hits = app.state(0_u64);
+//!
+//!     app.get("/", |_req, res| res.send("Hello, World!"));
+//!
+//!     app.get("/hits", move |_req, res| {
+//!         hits.with(|hits| *hits += 1);
+//!         set_immediate(move || res.json(&hits.get()));
+//!     });
+//!
+//!     app.get("/sum/{n}", |req, res| {
+//!         let n: u32 = req.param("n")?;
+//!         offload(move || Ok((1..=u64::from(n)).sum::<u64>())).then(move |sum| {
+//!             res.json(&sum?);
+//!             Ok(())
+//!         });
+//!         Ok(())
+//!     });
+//!
+//!     app.metrics("/metrics");
+//!     app.listen("127.0.0.1:8080")?;
+//!     rondel::run()
+//! }
+//! ```
+//!
+//! Start at [`App`] and [`Router`]; a handler gets a [`Request`] and a [`Response`].
+//!
+//! # Features
+//!
+//! All are on by default.
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `compression` | gzip middleware |
+//! | `cookies` | reading and setting cookies |
+//! | `dns` | looking up names, and connecting by name |
+//! | `files` | static files and downloads |
+//! | `multipart` | multipart forms |
+
+#![forbid(unsafe_code)]
+
+/// Declares an enum whose variants have names in metrics and logs.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        $vis enum $name {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl $name {
+            pub(crate) const NAMES: [&str; [$($text),*].len()] = [$($text),*];
+
+            /// The name used in metrics and logs.
+            #[allow(dead_code, reason = "some of these enums only index counters")]
+            $vis fn name(self) -> &'static str {
+                Self::NAMES[self as usize]
+            }
+        }
+    };
+}
+
+pub mod admin;
+mod app;
+mod codec;
+mod events;
+#[cfg(feature = "files")]
+mod files;
+mod input;
+mod limits;
+mod message;
+pub mod metrics;
+pub mod middleware;
+mod routing;
+mod run;
+mod state;
+pub mod testing;
+mod transport;
+
+pub use app::App;
+pub use bytes::Bytes;
+#[cfg(feature = "cookies")]
+pub use cookie::{Cookie, SameSite};
+pub use events::{Broadcast, Event, EventStream};
+#[cfg(feature = "files")]
+pub use files::Files;
+pub use input::forwarded::ProxyHeaders;
+#[cfg(feature = "multipart")]
+pub use input::multipart::{Multipart, Upload};
+pub use limits::Limits;
+pub use message::{Body, CloseReason, Failure, Reply, Request, Response};
+#[cfg(feature = "dns")]
+pub use rondel_reactor::dns;
+pub use rondel_reactor::{
+    Emitter, Error, ErrorKind, Immediate, Outcome, Promise, Remote, Resolver, Result, Settler,
+    Timer, fs, health, net, next_tick, offload, on_error, pool, queue_microtask, set_immediate,
+    set_interval, set_timeout, signal, sleep, spawn, stream, time,
+};
+pub use routing::{Next, Route, Router};
+pub use run::{run, run_loops, run_without_signals, shut_down};
+pub use state::State;
+pub use transport::Server;
+
+/// The whole of the event loop's API, of which the common parts are also at the top level.
+pub use rondel_reactor as reactor;
+
+/// Locks a mutex whose data stays sound even if a holder panicked.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,83 @@
+use crate::codec::MOST_FIELDS;
+use std::time::Duration;
+
+/// Sizes and times that bound what a client can cost. Change them with
+/// [`App::limits`](crate::App::limits), and print them with `{:#?}`.
+///
+/// Each time that one fires it is counted in `rondel_http_limits_total`, under its field's name.
+/// A timeout of [`Duration::MAX`] never fires.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The request line and header fields together: 32 KiB, then 414 or 431.
+    pub head_size: usize,
+    /// Header fields: 128, then 431. At most 1,024 can be allowed.
+    pub head_fields: usize,
+    /// From a head's first byte to its last: 30 s, then 408.
+    pub head_timeout: Duration,
+    /// A buffered body, unless its route has a limit of its own: 1 MiB, then 413.
+    pub body_size: u64,
+    /// A request's body making no progress: 60 s, then 408.
+    pub body_timeout: Duration,
+    /// From the end of a request to the start of its answer: 60 s, then 503.
+    pub handler_timeout: Duration,
+    /// A client taking none of its answer: 60 s, then the connection is reset.
+    pub write_timeout: Duration,
+    /// A connection with no request: 75 s, which outlasts a load balancer's usual 60.
+    pub idle_timeout: Duration,
+    /// Discarding input before a close, so that a reset does not wipe the last answer: 5 s.
+    pub linger_timeout: Duration,
+    /// A graceful shutdown: 25 s, then what remains is cut.
+    pub shutdown_timeout: Duration,
+    /// An idle connection during shutdown, in case a request is on its way: 500 ms.
+    pub shutdown_grace: Duration,
+    /// Connections that the system holds until they are accepted: 4,096.
+    pub backlog: u32,
+    /// Open connections, of all loops together. Further ones wait in the backlog. It is the
+    /// process's limit on descriptors, less a reserve of a quarter or 256, whichever is less.
+    pub connections: usize,
+    /// Unfinished requests and unsent answers held in memory, of all loops together: 512 MiB. Past
+    /// it, the connections that have gone longest without progress get 503 or are reset.
+    pub buffered_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        let descriptors = descriptors.map_or(usize::MAX, |limit| limit as usize);
+        Self {
+            head_size: 32 << 10,
+            head_fields: 128,
+            head_timeout: Duration::from_secs(30),
+            body_size: 1 << 20,
+            body_timeout: Duration::from_secs(60),
+            handler_timeout: Duration::from_secs(60),
+            write_timeout: Duration::from_secs(60),
+            idle_timeout: Duration::from_secs(75),
+            linger_timeout: Duration::from_secs(5),
+            shutdown_timeout: Duration::from_secs(25),
+            shutdown_grace: Duration::from_millis(500),
+            backlog: 4096,
+            connections: descriptors - (descriptors / 4).min(256),
+            buffered_bytes: 512 << 20,
+        }
+    }
+}
+
+impl Limits {
+    /// What is wrong with these limits, if anything.
+    pub(crate) fn fault(&self) -> Option<&'static str> {
+        if !(1..=MOST_FIELDS).contains(&self.head_fields) {
+            Some("set `head_fields` to between 1 and 1024")
+        } else if !(1..=1 << 30).contains(&self.head_size) {
+            Some("set `head_size` to between 1 byte and 1 GiB")
+        } else if self.connections == 0 {
+            Some("set `connections` to at least 1")
+        } else {
+            let Self { head_timeout, body_timeout, handler_timeout, write_timeout, .. } = *self;
+            [head_timeout, body_timeout, handler_timeout, write_timeout, self.idle_timeout]
+                .contains(&Duration::ZERO)
+                .then_some("a timeout of zero would fire at once: for none, use `Duration::MAX`")
+        }
+    }
+}

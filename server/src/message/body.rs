@@ -1,0 +1,97 @@
+use crate::stream::Reader;
+use bytes::Bytes;
+use std::borrow::Cow;
+
+/// A body up to this size is copied into a reusable buffer, and a buffer up to it is kept.
+pub(super) const SMALL: usize = 16 << 10;
+
+#[inline]
+pub(super) fn clear_for_reuse(buffer: &mut Vec<u8>) {
+    buffer.clear();
+    if buffer.capacity() > SMALL {
+        *buffer = Vec::new();
+    }
+}
+
+/// What [`Response::send`](crate::Response::send) takes: text, bytes, a stream's
+/// [`Reader`], or `()`.
+///
+/// Text is `text/plain` and the rest `application/octet-stream`, unless a `Content-Type` is set.
+/// What is borrowed is copied, so send a large constant as [`Bytes::from_static`].
+pub struct Body<'a> {
+    pub(super) source: Source<'a>,
+    pub(super) media: Media,
+}
+
+pub(super) enum Source<'a> {
+    Borrowed(&'a [u8]),
+    Owned(Vec<u8>),
+    Shared(Bytes),
+    Stream(Reader),
+}
+
+/// An answer's body, as its connection takes it.
+#[derive(Default)]
+pub(crate) enum Content {
+    /// It is in the reply's buffer.
+    #[default]
+    Buffered,
+    Shared(Bytes),
+    Stream(Reader),
+}
+
+/// The type that a body has unless a header says otherwise.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Media {
+    #[default]
+    None,
+    Text,
+    Html,
+    Json,
+    Binary,
+}
+
+impl Media {
+    #[inline]
+    pub fn line(self) -> &'static str {
+        match self {
+            Self::None => "",
+            Self::Text => "content-type: text/plain; charset=utf-8\r\n",
+            Self::Html => "content-type: text/html; charset=utf-8\r\n",
+            Self::Json => "content-type: application/json\r\n",
+            Self::Binary => "content-type: application/octet-stream\r\n",
+        }
+    }
+}
+
+macro_rules! body_from {
+    ($($from:ty => $media:ident, |$value:pat_param| $source:expr;)*) => {$(
+        impl<'a> From<$from> for Body<'a> {
+            #[inline]
+            fn from($value: $from) -> Self {
+                Self { source: $source, media: Media::$media }
+            }
+        }
+    )*};
+}
+
+body_from! {
+    () => None, |()| Source::Borrowed(&[]);
+    &'a str => Text, |text| Source::Borrowed(text.as_bytes());
+    &'a String => Text, |text| Source::Borrowed(text.as_bytes());
+    String => Text, |text| Source::Owned(text.into());
+    Cow<'a, str> => Text, |text| match text {
+        Cow::Borrowed(text) => Source::Borrowed(text.as_bytes()),
+        Cow::Owned(text) => Source::Owned(text.into()),
+    };
+    &'a [u8] => Binary, |bytes| Source::Borrowed(bytes);
+    Vec<u8> => Binary, |bytes| Source::Owned(bytes);
+    Bytes => Binary, |bytes| Source::Shared(bytes);
+    Reader => Binary, |stream| Source::Stream(stream);
+}
+
+impl<'a, const N: usize> From<&'a [u8; N]> for Body<'a> {
+    fn from(bytes: &'a [u8; N]) -> Self {
+        Self::from(&bytes[..])
+    }
+}

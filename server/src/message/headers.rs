@@ -1,0 +1,86 @@
+use crate::codec::{is_field_byte, is_token};
+use crate::{Error, Result};
+
+/// Header fields as `name: value` lines, so that one buffer holds them all and can be reused.
+#[derive(Clone, Default)]
+pub(crate) struct Headers(Vec<u8>);
+
+impl Headers {
+    /// Refuses what could end a field or begin another.
+    #[track_caller]
+    pub fn check(name: &str, value: &str) -> Result<()> {
+        if !is_token(name) {
+            Err(Error::new(format!("{name:?} cannot be a header's name")))
+        } else if !value.bytes().all(is_field_byte) {
+            Err(Error::new(format!("the value for the header {name} has a control character")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Adds a field that has been checked or parsed.
+    pub fn push(&mut self, name: &str, value: &[u8]) {
+        self.0.reserve(name.len() + value.len() + 4);
+        self.0.extend(name.bytes().map(|byte| byte.to_ascii_lowercase()));
+        self.0.extend_from_slice(b": ");
+        self.0.extend_from_slice(value);
+        self.0.extend_from_slice(b"\r\n");
+    }
+
+    fn lines(&self) -> impl Iterator<Item = &[u8]> {
+        let mut start = 0;
+        memchr::memchr_iter(b'\n', &self.0)
+            .map(move |end| &self.0[std::mem::replace(&mut start, end + 1)..=end])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.lines().filter_map(|line| {
+            let (name, rest) = line.split_at(memchr::memchr(b':', line)?);
+            Some((str::from_utf8(name).ok()?, &rest[2..rest.len() - 2]))
+        })
+    }
+
+    pub fn get_all(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        self.lines().filter_map(move |line| value_of(line, name))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        let value = self.lines().find_map(|line| value_of(line, name))?;
+        str::from_utf8(value).ok()
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        let mut start = 0;
+        while let Some(length) = memchr::memchr(b'\n', &self.0[start..]) {
+            let line = start..start + length + 1;
+            match value_of(&self.0[line.clone()], name) {
+                Some(_) => drop(self.0.drain(line)),
+                None => start = line.end,
+            }
+        }
+    }
+
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        super::body::clear_for_reuse(&mut self.0);
+    }
+}
+
+fn value_of<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let (start, rest) = line.split_at_checked(name.len())?;
+    let value = rest.strip_prefix(b": ")?.strip_suffix(b"\r\n")?;
+    start.eq_ignore_ascii_case(name.as_bytes()).then_some(value)
+}
+
+impl<'a> FromIterator<&'a httparse::Header<'a>> for Headers {
+    fn from_iter<I: IntoIterator<Item = &'a httparse::Header<'a>>>(fields: I) -> Self {
+        let mut headers = Self(Vec::with_capacity(512));
+        fields.into_iter().for_each(|field| headers.push(field.name, field.value));
+        headers
+    }
+}

@@ -1,0 +1,22 @@
+//! What handlers see, and the exchange that joins a request to its answer. Nothing here knows how
+//! a message is framed.
+
+mod body;
+mod exchange;
+mod failure;
+mod headers;
+mod reply;
+mod request;
+mod response;
+
+pub use body::Body;
+pub(crate) use body::Content;
+pub use exchange::CloseReason;
+pub(crate) use exchange::{ABANDONED, Exchange, Stage};
+pub use failure::Failure;
+pub(crate) use failure::{ErrorHandler, install_error_router};
+pub(crate) use headers::Headers;
+pub use reply::Reply;
+pub use request::Request;
+pub(crate) use request::{Params, Peer, RouteInfo};
+pub use response::Response;

@@ -1,0 +1,251 @@
+use super::{Exchange, Headers};
+use crate::codec::{Head, Target};
+use crate::metrics::RouteStats;
+use crate::stream::Reader;
+use crate::{Error, Result};
+use bytes::Bytes;
+use ipnet::IpNet;
+use rondel_reactor::origin::Label;
+use smallvec::SmallVec;
+use std::cell::OnceCell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// What a request's route says about it.
+pub(crate) struct RouteInfo {
+    /// Empty for a request that matched no route.
+    pub pattern: Box<str>,
+    pub label: Label,
+    pub site: &'static std::panic::Location<'static>,
+    pub param_names: Box<[Box<str>]>,
+    pub body_limit: u64,
+    pub streams_body: bool,
+    pub timeout: Duration,
+    pub is_essential: bool,
+    pub trusted_proxies: Rc<[(IpNet, crate::ProxyHeaders)]>,
+    pub stats: Arc<RouteStats>,
+}
+
+/// Where each parameter lies in the path.
+pub(crate) type Params = SmallVec<[(u32, u32); 4]>;
+
+/// The other end of a request's connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub address: Option<SocketAddr>,
+}
+
+/// A request. It borrows the loop's read buffer; to keep it for a later callback, call
+/// [`to_owned`](Self::to_owned).
+pub struct Request<'a> {
+    text: Text<'a>,
+    target: Target,
+    pub(crate) params: Params,
+    body: Payload<'a>,
+    /// The body in UTF-8, if it came in another encoding.
+    pub(crate) transcoded: OnceCell<Box<str>>,
+    pub(crate) peer: Peer,
+    pub(crate) route: Rc<RouteInfo>,
+    pub(crate) exchange: Rc<Exchange>,
+}
+
+enum Text<'a> {
+    Borrowed { method: &'a str, target: &'a str, fields: &'a [httparse::Header<'a>] },
+    Owned(Rc<OwnedText>),
+}
+
+struct OwnedText {
+    method: Box<str>,
+    target: Box<str>,
+    headers: Headers,
+}
+
+enum Payload<'a> {
+    Borrowed(&'a [u8]),
+    Owned(Bytes),
+}
+
+impl<'a> Request<'a> {
+    #[inline]
+    pub(crate) fn new(
+        head: &Head<'a>,
+        body: &'a [u8],
+        params: Params,
+        peer: Peer,
+        route: Rc<RouteInfo>,
+        exchange: Rc<Exchange>,
+    ) -> Self {
+        let Head { method_name: method, target_text: target, fields, .. } = *head;
+        let (text, body) = (Text::Borrowed { method, target, fields }, Payload::Borrowed(body));
+        Self {
+            text,
+            target: head.target,
+            params,
+            body,
+            transcoded: OnceCell::new(),
+            peer,
+            route,
+            exchange,
+        }
+    }
+
+    pub(crate) fn set_body(&mut self, body: Bytes) {
+        self.body = Payload::Owned(body);
+    }
+
+    /// A copy that can move into any callback.
+    pub fn to_owned(&self) -> Request<'static> {
+        let text = match self.text {
+            Text::Borrowed { method, target, fields } => Rc::new(OwnedText {
+                method: method.into(),
+                target: target.into(),
+                headers: fields.iter().collect(),
+            }),
+            Text::Owned(ref text) => text.clone(),
+        };
+        Request {
+            text: Text::Owned(text),
+            target: self.target,
+            params: self.params.clone(),
+            body: Payload::Owned(self.bytes()),
+            transcoded: OnceCell::new(),
+            peer: self.peer,
+            route: self.route.clone(),
+            exchange: self.exchange.clone(),
+        }
+    }
+
+    /// The method, such as `GET`.
+    pub fn method(&self) -> &str {
+        match &self.text {
+            Text::Borrowed { method, .. } => method,
+            Text::Owned(text) => &text.method,
+        }
+    }
+
+    #[inline]
+    fn target_text(&self) -> &str {
+        match &self.text {
+            Text::Borrowed { target, .. } => target,
+            Text::Owned(text) => &text.target,
+        }
+    }
+
+    /// The path as it was sent, not percent-decoded.
+    #[inline]
+    pub fn path(&self) -> &str {
+        self.target.path(self.target_text())
+    }
+
+    /// What follows the `?`, as it was sent.
+    #[inline]
+    pub fn query_string(&self) -> Option<&str> {
+        self.target.query(self.target_text())
+    }
+
+    /// The host that the client asked for, with its port if it gave one.
+    pub fn host(&self) -> Option<&str> {
+        self.target.authority(self.target_text()).or_else(|| self.header("host"))
+    }
+
+    /// The pattern of the route that matched; `None` for a fallback or a 404.
+    pub fn route(&self) -> Option<&str> {
+        Some(&*self.route.pattern).filter(|pattern| !pattern.is_empty())
+    }
+
+    /// The first value of a header, whose name may be in any case. A value that is not UTF-8 can be
+    /// had from [`header_values`](Self::header_values).
+    pub fn header(&self, name: &str) -> Option<&str> {
+        str::from_utf8(self.header_values(name).next()?).ok()
+    }
+
+    /// Every value of a header.
+    pub fn header_values<'s, 'n>(
+        &'s self,
+        name: &'n str,
+    ) -> impl Iterator<Item = &'s [u8]> + use<'a, 's, 'n> {
+        self.headers()
+            .filter(move |(field, _)| field.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value)
+    }
+
+    /// Every header's name and value, in the order sent. Compare names without regard to case.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let (borrowed, owned) = match &self.text {
+            Text::Borrowed { fields, .. } => (*fields, None),
+            Text::Owned(text) => (&[][..], Some(&text.headers)),
+        };
+        let borrowed = borrowed.iter().map(|field| (field.name, field.value));
+        borrowed.chain(owned.into_iter().flat_map(Headers::iter))
+    }
+
+    /// The body. It is empty on a route that [streams](crate::Route::stream_body) its body.
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        match &self.body {
+            Payload::Borrowed(body) => body,
+            Payload::Owned(body) => body,
+        }
+    }
+
+    /// The body, to keep. A large one is shared rather than copied.
+    pub fn bytes(&self) -> Bytes {
+        match &self.body {
+            Payload::Borrowed(body) => Bytes::copy_from_slice(body),
+            Payload::Owned(body) => body.clone(),
+        }
+    }
+
+    /// The body as a stream.
+    ///
+    /// On a route that [streams](crate::Route::stream_body) its body it can be taken once, and the
+    /// client sends no faster than it is read. If the body is cut short, malformed or over the
+    /// limit, the stream fails and the client is told why.
+    #[track_caller]
+    pub fn stream(&self) -> Reader {
+        if !self.route.streams_body {
+            return self.bytes().into();
+        }
+        // The client may be waiting for a 100 Continue.
+        self.exchange.wake();
+        if let Some(body) = self.exchange.extras().body.take() {
+            return body;
+        }
+        let (writer, reader) = crate::stream::pipe();
+        writer.fail(Error::new("the request's body was taken before, or the request is over"));
+        reader
+    }
+
+    /// Writes the body to a file with [`fs::save`](crate::fs::save), and gives its length.
+    #[track_caller]
+    pub fn save(&self, path: impl AsRef<std::path::Path>) -> crate::Promise<u64> {
+        crate::fs::save(path, self.stream())
+    }
+
+    /// Attaches a value for later middleware and the handler, in place of any of the same type.
+    pub fn attach<T: Clone + 'static>(&self, value: T) {
+        self.exchange.extras().values.push(Box::new(value));
+    }
+
+    /// A clone of the value of this type that was [attached](Self::attach).
+    ///
+    /// # Errors
+    /// A 500 that names the type, if none was.
+    #[track_caller]
+    pub fn attached<T: Clone + 'static>(&self) -> Result<T> {
+        let Some(value) = self.exchange.value() else {
+            let name = std::any::type_name::<T>();
+            return Err(Error::new(format!(
+                "no {name} is attached: wrap the route in what adds it"
+            )));
+        };
+        Ok(value)
+    }
+
+    /// The address of the connection's other end, which may be a proxy; `None` on a Unix socket.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.peer.address
+    }
+}

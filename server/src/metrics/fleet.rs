@@ -1,0 +1,77 @@
+use super::LoopStats;
+use crate::{Request, Response, lock, set_immediate};
+use bytes::Bytes;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+thread_local! {
+    static FLEET: RefCell<Option<Arc<Fleet>>> = const { RefCell::new(None) };
+}
+
+/// The loops that serve one service and report together: one, unless `run_loops` starts more.
+pub(crate) struct Fleet {
+    loops: Mutex<BTreeMap<usize, Arc<LoopStats>>>,
+    size: AtomicUsize,
+}
+
+impl Fleet {
+    pub fn current() -> Arc<Self> {
+        let alone = || {
+            let loops = Mutex::new(BTreeMap::from([(0, LoopStats::current())]));
+            Arc::new(Self { loops, size: AtomicUsize::new(1) })
+        };
+        FLEET.with_borrow_mut(|fleet| fleet.get_or_insert_with(alone).clone())
+    }
+
+    /// Says how many loops there will be.
+    pub fn expect(&self, size: usize) {
+        lock(&self.loops).retain(|&index, _| index == 0);
+        self.size.store(size, Ordering::Relaxed);
+    }
+
+    /// Adds this thread's loop.
+    pub fn join(self: &Arc<Self>, index: usize) {
+        lock(&self.loops).insert(index, LoopStats::current());
+        FLEET.set(Some(self.clone()));
+    }
+
+    pub fn size(&self) -> usize {
+        self.size.load(Ordering::Relaxed)
+    }
+
+    pub fn loops(&self) -> Vec<(usize, Arc<LoopStats>)> {
+        lock(&self.loops).iter().map(|(&index, stats)| (index, stats.clone())).collect()
+    }
+
+    /// Whether another loop is able to accept, and has clearly fewer connections than `ours`.
+    pub fn has_less_busy_than(&self, ours: &LoopStats) -> bool {
+        let is_less_busy = |other: &Arc<LoopStats>| {
+            let theirs = other.open_connections();
+            theirs + theirs / 8 + 4 < ours.open_connections()
+                && other.is_ready()
+                && other.health.ongoing_stall().is_none()
+        };
+        self.size() > 1 && lock(&self.loops).values().any(is_less_busy)
+    }
+
+    /// The handler of a metrics route. The scrapes of one turn share their text, so that many
+    /// cannot make it slow.
+    pub fn scrape_handler(self: Arc<Self>) -> impl Fn(&Request, Response) {
+        let waiting = Rc::new(RefCell::new(Vec::new()));
+        move |_, res| {
+            let res = res.header("content-type", "text/plain; version=0.0.4; charset=utf-8");
+            waiting.borrow_mut().push(res);
+            if waiting.borrow().len() == 1 {
+                let (fleet, waiting) = (self.clone(), waiting.clone());
+                set_immediate(move || {
+                    let scrapes = waiting.take();
+                    let text = Bytes::from(super::export::render(&fleet));
+                    scrapes.into_iter().for_each(|res| res.send(text.clone()));
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! What one loop's servers count. Only that loop writes; any thread reads.
+
+use crate::codec::Method;
+use crate::health::{Counter, Health, Histogram, Recent};
+use crate::lock;
+use crate::pool::Pool;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+named_enum! {
+    /// Why a connection closed.
+    pub(crate) enum Ending {
+        Client = "client",
+        Reset = "reset",
+        Finished = "finished",
+        Refused = "refused",
+        IdleTimeout = "idle_timeout",
+        HeadTimeout = "head_timeout",
+        BodyTimeout = "body_timeout",
+        WriteTimeout = "write_timeout",
+        StreamFailed = "stream_failed",
+        Memory = "memory",
+        Shutdown = "shutdown",
+    }
+}
+
+named_enum! {
+    pub(crate) enum Limit {
+        HeadSize = "head_size",
+        HeadFields = "head_fields",
+        HeadTimeout = "head_timeout",
+        BodySize = "body_size",
+        BodyTimeout = "body_timeout",
+        HandlerTimeout = "handler_timeout",
+        WriteTimeout = "write_timeout",
+        IdleTimeout = "idle_timeout",
+        LingerTimeout = "linger_timeout",
+        ShutdownTimeout = "shutdown_timeout",
+        ShutdownGrace = "shutdown_grace",
+        Connections = "connections",
+        BufferedBytes = "buffered_bytes",
+        Lag = "lag",
+        PoolWait = "pool_wait",
+    }
+}
+
+pub(crate) struct LoopStats {
+    pub health: Health,
+    pub pool: OnceLock<Pool>,
+    is_ready: AtomicBool,
+    pub requests_begun: Counter,
+    pub bytes_received: Counter,
+    pub bytes_sent: Counter,
+    pub connections_opened: Counter,
+    pub connections_closed: [Counter; Ending::NAMES.len()],
+    pub limits_fired: [Counter; Limit::NAMES.len()],
+    pub recent_durations: Mutex<Recent>,
+    routes: Mutex<BTreeMap<&'static str, Arc<RouteStats>>>,
+}
+
+impl LoopStats {
+    pub fn current() -> Arc<Self> {
+        thread_local! {
+            static STATS: Arc<LoopStats> = Arc::new(LoopStats {
+                health: Health::current(),
+                pool: OnceLock::new(),
+                is_ready: AtomicBool::new(false),
+                requests_begun: Counter::default(),
+                bytes_received: Counter::default(),
+                bytes_sent: Counter::default(),
+                connections_opened: Counter::default(),
+                connections_closed: Default::default(),
+                limits_fired: Default::default(),
+                recent_durations: Mutex::default(),
+                routes: Mutex::default(),
+            });
+        }
+        STATS.with(Arc::clone)
+    }
+
+    pub fn route(&self, pattern: &'static str) -> Arc<RouteStats> {
+        lock(&self.routes).entry(pattern).or_default().clone()
+    }
+
+    /// The routes that have had a request.
+    pub fn used_routes(&self) -> Vec<(&'static str, Arc<RouteStats>)> {
+        let routes = lock(&self.routes);
+        let used = routes.iter().filter(|(_, stats)| stats.outcomes.get().is_some());
+        used.map(|(&pattern, stats)| (pattern, stats.clone())).collect()
+    }
+
+    pub fn limit_fired(&self, limit: Limit) {
+        self.limits_fired[limit as usize].add(1);
+    }
+
+    pub fn requests_ended(&self) -> u64 {
+        lock(&self.routes)
+            .values()
+            .flat_map(|route| route.outcomes())
+            .map(|outcome| outcome.count.get())
+            .sum()
+    }
+
+    pub fn in_flight(&self) -> u64 {
+        self.requests_begun.get().saturating_sub(self.requests_ended())
+    }
+
+    pub fn open_connections(&self) -> u64 {
+        let closed: u64 = self.connections_closed.iter().map(Counter::get).sum();
+        self.connections_opened.get().saturating_sub(closed)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_ready.load(Ordering::Relaxed)
+    }
+
+    pub fn set_ready(&self, is_ready: bool) {
+        self.is_ready.store(is_ready, Ordering::Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct RouteStats {
+    pub durations: Histogram,
+    /// A list that only grows, so that it is read and counted in without a lock. The first outcome
+    /// that a route had is nearly always the one that it has again.
+    outcomes: OnceLock<Box<Outcome>>,
+}
+
+pub(crate) struct Outcome {
+    pub method: Method,
+    pub status: u16,
+    pub count: Counter,
+    next: OnceLock<Box<Self>>,
+}
+
+impl RouteStats {
+    #[inline]
+    pub fn record(&self, method: Method, status: u16, nanos: u64) {
+        self.durations.record(nanos);
+        let new = || {
+            Box::new(Outcome { method, status, count: Counter::default(), next: OnceLock::new() })
+        };
+        let mut outcome = self.outcomes.get_or_init(new);
+        while (outcome.method, outcome.status) != (method, status) {
+            outcome = outcome.next.get_or_init(new);
+        }
+        outcome.count.add(1);
+    }
+
+    pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
+        std::iter::successors(self.outcomes.get(), |outcome| outcome.next.get()).map(Box::as_ref)
+    }
+}

@@ -1,0 +1,151 @@
+//! Running the loop, or several, until a signal says to stop.
+
+use crate::metrics::Fleet;
+use crate::net::Bound;
+use crate::pool::Pool;
+use crate::signal::{Signal, on_first_signal};
+use crate::{App, Error, Remote, Result, Server, lock, pool, set_timeout, state};
+use rondel_reactor::{log, net, on_prepare, stop};
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+
+/// Runs this thread's loop until nothing keeps it alive, then drops the [`State`](crate::State)s.
+///
+/// SIGTERM or SIGINT calls [`shut_down`]. A second signal ends the process at once, even if the
+/// loop is stuck, and so does one that comes after this has returned.
+pub fn run() -> Result<()> {
+    let signals = on_first_signal(&[Signal::Terminate, Signal::Interrupt], shut_down)?;
+    let result = rondel_reactor::run();
+    signals.stop();
+    state::drop_all();
+    result
+}
+
+/// As [`run`], leaving signals to the program.
+pub fn run_without_signals() -> Result<()> {
+    let result = rondel_reactor::run();
+    state::drop_all();
+    result
+}
+
+/// [Closes](Server::close) this loop's servers, waits for its pool jobs, and makes [`run`] return.
+/// Timers and tasks do not delay that.
+pub fn shut_down() {
+    let servers = Server::all();
+    let limit = servers.iter().map(Server::shutdown_timeout).max().unwrap_or_default();
+    let open = Rc::new(Cell::new(servers.len()));
+    for server in servers {
+        let open = open.clone();
+        server.close(move || open.update(|open| open - 1));
+    }
+    let is_late = Rc::new(Cell::new(false));
+    let late = is_late.clone();
+    let deadline = set_timeout(limit, move || late.set(true));
+    let service = net::Service::start();
+    on_prepare(move |hook| {
+        let _until_the_loop_stops = &service;
+        let jobs = pool::outstanding();
+        if open.get() == 0 && (jobs == 0 || is_late.get()) {
+            if jobs > 0 {
+                log::warn(format_args!("shutdown took too long: leaving {jobs} pool jobs"));
+            }
+            deadline.clear();
+            hook.stop();
+            stop();
+        }
+    });
+}
+
+/// Serves one socket from `count` loops, each on a thread of its own with its own app from `build`.
+///
+/// The calling thread runs the first. The loops share the pool, the limits on connections and
+/// memory, and one set of metrics with a `loop` label. Nothing else is shared: [`State`](crate::State)
+/// is for each loop, so keep what is common in an `Arc`. When one loop ends, the others shut down.
+///
+/// ```no_run
+/// use rondel::{App, net::Bound};
+/// use std::sync::Arc;
+/// use std::sync::atomic::{AtomicU64, Ordering};
+///
+/// let hits = Arc::new(AtomicU64::new(0));
+/// let cores = std::thread::available_parallelism()?.get();
+/// rondel::run_loops(cores, Bound::tcp("127.0.0.1:8080")?, || {
+///     let (mut app, hits) = (App::new(), hits.clone());
+///     app.get("/", move |_req, res| res.json(&hits.fetch_add(1, Ordering::Relaxed)));
+///     Ok(app)
+/// })?;
+/// # Ok::<(), rondel::Error>(())
+/// ```
+#[track_caller]
+pub fn run_loops(
+    count: usize,
+    socket: impl Into<Bound>,
+    build: impl Fn() -> Result<App> + Sync,
+) -> Result<()> {
+    if count == 0 {
+        return Err(Error::new("there must be at least one loop"));
+    }
+    let (socket, fleet, pool) = (socket.into(), Fleet::current(), Pool::current()?);
+    fleet.expect(count);
+    let crew = Arc::new(Crew::default());
+    let serve = |socket: Bound| {
+        let _ends_all = EndsAll(&crew);
+        crew.enlist(&build()?.listen_on(socket)?);
+        run()
+    };
+    std::thread::scope(|scope| {
+        let _ends_all = EndsAll(&crew);
+        let mut others = Vec::new();
+        for index in 1..count {
+            let (socket, fleet, pool, serve) = (socket.try_clone()?, &fleet, pool.clone(), &serve);
+            let thread = std::thread::Builder::new().name(format!("rondel-loop-{index}"));
+            others.push(thread.spawn_scoped(scope, move || {
+                pool.install()?;
+                fleet.join(index);
+                serve(socket)
+            })?);
+        }
+        let first = serve(socket);
+        let join = |thread: std::thread::ScopedJoinHandle<'_, _>| {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        others.into_iter().map(join).fold(first, Result::and)
+    })
+}
+
+/// The loops of one `run_loops`; `None` once any has ended.
+struct Crew(Mutex<Option<Vec<Remote>>>);
+
+impl Default for Crew {
+    fn default() -> Self {
+        Self(Mutex::new(Some(Vec::new())))
+    }
+}
+
+impl Crew {
+    fn enlist(self: &Arc<Self>, server: &Server) {
+        let crew = self.clone();
+        server.on_close(move || crew.disband());
+        match &mut *lock(&self.0) {
+            Some(remotes) => remotes.push(Remote::new()),
+            None => shut_down(),
+        }
+    }
+
+    fn disband(&self) {
+        for remote in lock(&self.0).take().into_iter().flatten() {
+            // A loop that has ended needs no telling.
+            let _ = remote.post(shut_down);
+        }
+    }
+}
+
+/// Disbands the crew however its scope is left.
+struct EndsAll<'a>(&'a Crew);
+
+impl Drop for EndsAll<'_> {
+    fn drop(&mut self) {
+        self.0.disband();
+    }
+}

@@ -1,0 +1,84 @@
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::rc::Rc;
+
+thread_local! {
+    static VALUES: RefCell<Values> = RefCell::default();
+}
+
+#[derive(Default)]
+struct Values {
+    by_id: BTreeMap<u64, Rc<dyn Any>>,
+    last_id: u64,
+}
+
+/// A value that handlers share, made by [`App::state`](crate::App::state).
+///
+/// The handle is `Copy`, so any `move` closure can use it with no clone and no lock. The value
+/// belongs to one loop, and is dropped when [`run`](crate::run) returns.
+///
+/// ```
+/// let names = rondel::App::new().state(Vec::new());
+/// names.with(|names| names.push("Ada"));
+/// assert_eq!(names.get(), ["Ada"]);
+/// ```
+pub struct State<T> {
+    id: u64,
+    on_this_thread: PhantomData<*const T>,
+}
+
+impl<T: 'static> State<T> {
+    pub(crate) fn new(value: T) -> Self {
+        VALUES.with_borrow_mut(|values| {
+            values.last_id += 1;
+            values.by_id.insert(values.last_id, Rc::new(RefCell::new(value)));
+            Self { id: values.last_id, on_this_thread: PhantomData }
+        })
+    }
+
+    /// Lends the value to `borrower`.
+    ///
+    /// # Panics
+    /// Inside another `with` on the same state, or once `run` has returned.
+    #[track_caller]
+    pub fn with<R>(self, borrower: impl FnOnce(&mut T) -> R) -> R {
+        let value = VALUES.with_borrow(|values| values.by_id.get(&self.id).cloned());
+        let Some(value) = value.as_deref().and_then(<dyn Any>::downcast_ref::<RefCell<T>>) else {
+            panic!("this state was dropped when `run` returned: keep what outlives it in an `Rc`");
+        };
+        let Ok(mut value) = value.try_borrow_mut() else {
+            panic!("this state is already lent: use the reference that the outer `with` gave");
+        };
+        borrower(&mut value)
+    }
+
+    /// A clone of the value.
+    #[track_caller]
+    pub fn get(self) -> T
+    where
+        T: Clone,
+    {
+        self.with(|value| value.clone())
+    }
+
+    /// Replaces the value.
+    #[track_caller]
+    pub fn set(self, value: T) {
+        self.with(|old| std::mem::replace(old, value));
+    }
+}
+
+impl<T> Clone for State<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for State<T> {}
+
+/// Drops this thread's values, latest first, so that each can still use those made before it.
+pub(crate) fn drop_all() {
+    while VALUES.with_borrow_mut(|values| values.by_id.pop_last()).is_some() {}
+}

@@ -1,0 +1,276 @@
+//! Testing an app in process, with no port.
+//!
+//! ```
+//! use rondel::testing::TestClient;
+//! use rondel::time::TestClock;
+//! use rondel::{App, set_timeout};
+//! use std::time::Duration;
+//!
+//! let mut app = App::new();
+//! app.get("/later", |_req, res| {
+//!     set_timeout(Duration::from_secs(30), || res.send("done"));
+//! });
+//!
+//! let _clock = TestClock::start(); // the 30 seconds pass at once
+//! let client = TestClient::new(app)?;
+//! let answer = client.get("/later").send()?;
+//! assert_eq!((answer.status(), answer.text()), (200, "done"));
+//! # Ok::<(), rondel::Error>(())
+//! ```
+
+use crate::codec::{BodyDecoder, Framing, Method, decode_response, field_space};
+use crate::message::Headers;
+use crate::net::{Connection, Incoming, Stream};
+use crate::stream::Reader;
+use crate::{App, Error, Promise, Result, Server, health, spawn};
+use bytes::Bytes;
+use std::time::Duration;
+
+/// Sends requests to an app on this thread's loop, through the same code as a real client's.
+pub struct TestClient(Server);
+
+impl TestClient {
+    /// Starts `app`.
+    #[track_caller]
+    pub fn new(app: App) -> Result<Self> {
+        app.start().map(Self)
+    }
+
+    /// Begins a GET request.
+    pub fn get(&self, target: &str) -> TestRequest<'_> {
+        self.request("GET", target)
+    }
+
+    /// Begins a POST request.
+    pub fn post(&self, target: &str) -> TestRequest<'_> {
+        self.request("POST", target)
+    }
+
+    /// Begins a request with any method.
+    pub fn request(&self, method: &str, target: &str) -> TestRequest<'_> {
+        let line = format!("{method} {target} HTTP/1.1\r\n");
+        TestRequest {
+            client: self,
+            method: Method::of(method),
+            line,
+            headers: Headers::default(),
+            body: Bytes::new(),
+        }
+    }
+
+    /// A connection to the app, for sending bytes of your own.
+    pub fn connect(&self) -> Result<Stream> {
+        let (ours, theirs) = Incoming::pair()?;
+        self.0.adopt(theirs)?;
+        Ok(ours.into_stream()?)
+    }
+
+    /// The server, to shut it down.
+    pub fn server(&self) -> &Server {
+        &self.0
+    }
+}
+
+impl Drop for TestClient {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// A request being put together. Each goes on a connection of its own.
+#[must_use = "nothing is sent until `send`, `open` or `start` is called"]
+pub struct TestRequest<'a> {
+    client: &'a TestClient,
+    method: Method,
+    line: String,
+    headers: Headers,
+    body: Bytes,
+}
+
+impl TestRequest<'_> {
+    /// Adds a header.
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.headers.push(name, value.as_bytes());
+        self
+    }
+
+    /// Sets the body.
+    pub fn body(self, body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+
+    /// Sets the body to `value` as JSON, and the type to match.
+    ///
+    /// # Panics
+    /// If the value cannot be JSON.
+    #[track_caller]
+    pub fn json<T: serde::Serialize + ?Sized>(self, value: &T) -> Self {
+        let json = serde_json::to_vec(value).expect("the request's body can be JSON");
+        self.header("content-type", "application/json").body(json)
+    }
+
+    /// Sends the request, and runs the loop until all of the answer has come.
+    ///
+    /// # Errors
+    /// If the answer is cut short.
+    pub fn send(self) -> Result<TestResponse> {
+        let mut response = self.open()?;
+        while response.next_chunk()?.is_some() {}
+        Ok(response)
+    }
+
+    /// Sends the request, and runs the loop until the answer's head has come.
+    pub fn open(self) -> Result<TestResponse> {
+        self.start().wait()
+    }
+
+    /// Sends the request without running the loop. The promise resolves with the answer's head.
+    pub fn start(mut self) -> Promise<TestResponse> {
+        let stream = self.client.connect();
+        if self.headers.get("host").is_none() {
+            self.headers.push("host", b"localhost");
+        }
+        if !self.body.is_empty() && self.headers.get("transfer-encoding").is_none() {
+            self.headers.push("content-length", self.body.len().to_string().as_bytes());
+        }
+        let head = [self.line.as_bytes(), self.headers.as_bytes(), b"\r\n"].concat();
+        let (method, body) = (self.method, self.body);
+        spawn(async move {
+            let stream = stream?;
+            stream.writer.write(head);
+            stream.writer.write(body);
+            TestResponse::receive(stream, method).await
+        })
+    }
+}
+
+/// An answer. Dropping it closes its connection, as a client that leaves does.
+pub struct TestResponse {
+    status: u16,
+    headers: Headers,
+    body: Vec<u8>,
+    /// What has come and has not been decoded.
+    input: Bytes,
+    decoder: BodyDecoder,
+    framing: Framing,
+    reader: Option<Reader>,
+    _open: (crate::stream::Writer, Closing),
+}
+
+struct Closing(Connection);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl TestResponse {
+    async fn receive(
+        Stream { mut reader, writer, connection }: Stream,
+        method: Method,
+    ) -> Result<Self> {
+        let (mut input, closing) = (Vec::new(), Closing(connection));
+        loop {
+            let head = decode_response(&input, &mut field_space(), method)?
+                .map(|head| (head.length, head.status, head.fields.iter().collect(), head.framing));
+            match head {
+                Some((length, ..200, ..)) => drop(input.drain(..length)),
+                Some((length, status, headers, framing)) => {
+                    return Ok(Self {
+                        status,
+                        headers,
+                        body: Vec::new(),
+                        input: input.split_off(length).into(),
+                        decoder: BodyDecoder::new(framing, u64::MAX),
+                        framing,
+                        reader: Some(reader),
+                        _open: (writer, closing),
+                    });
+                }
+                None => input.extend(reader.next().await?.ok_or_else(cut_short)?),
+            }
+        }
+    }
+
+    /// The status code.
+    pub fn status(&self) -> u16 {
+        self.status
+    }
+
+    /// The first value of a header.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)
+    }
+
+    /// The body so far.
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
+    /// The body so far, as text.
+    ///
+    /// # Panics
+    /// If it is not UTF-8.
+    #[track_caller]
+    pub fn text(&self) -> &str {
+        str::from_utf8(&self.body).expect("the answer's body is UTF-8")
+    }
+
+    /// The body so far, as JSON.
+    pub fn json<'s, T: serde::Deserialize<'s>>(&'s self) -> Result<T> {
+        Ok(serde_json::from_slice(&self.body)?)
+    }
+
+    /// Runs the loop until more of the body has come, and gives that part; `None` at the end.
+    pub fn next_chunk(&mut self) -> Result<Option<&[u8]>> {
+        let before = self.body.len();
+        loop {
+            self.decoder.decode(&mut &std::mem::take(&mut self.input)[..], &mut self.body)?;
+            if self.body.len() > before {
+                return Ok(Some(&self.body[before..]));
+            } else if self.decoder.is_done() {
+                return Ok(None);
+            }
+            let mut reader = self.reader.take().ok_or_else(cut_short)?;
+            let (next, reader) = spawn(async move { Ok((reader.next().await?, reader)) }).wait()?;
+            self.reader = Some(reader);
+            match next {
+                Some(chunk) => self.input = chunk,
+                None if self.framing == Framing::UntilClose => return Ok(None),
+                None => return Err(cut_short()),
+            }
+        }
+    }
+}
+
+fn cut_short() -> Error {
+    Error::of_kind(crate::ErrorKind::Closed, "the connection closed before the answer was complete")
+}
+
+/// Runs `test`, and fails it if any one callback held this thread's loop for longer than `limit`.
+///
+/// ```should_panic
+/// use rondel::testing::{TestClient, assert_never_blocks};
+/// use std::time::Duration;
+///
+/// let mut app = rondel::App::new();
+/// app.get("/", |_req, res| {
+///     std::thread::sleep(Duration::from_millis(50));
+///     res.end();
+/// });
+/// let client = TestClient::new(app).unwrap();
+/// assert_never_blocks(Duration::from_millis(10), || client.get("/").send()).unwrap();
+/// ```
+///
+/// # Panics
+/// With the callback's kind, route and line.
+#[track_caller]
+pub fn assert_never_blocks<T>(limit: Duration, test: impl FnOnce() -> T) -> T {
+    let mut outcome = None;
+    let longest = health::longest_callback(|| outcome = Some(test()));
+    if let Some(callback) = longest.filter(|callback| callback.duration > limit) {
+        panic!("the loop was blocked for longer than {limit:?}: {callback}");
+    }
+    outcome.expect("the test has run")
+}

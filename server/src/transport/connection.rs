@@ -1,0 +1,165 @@
+//! One client's socket, from one turn to the next.
+
+use super::Service;
+use super::deadlines::WaitingFor;
+use super::reading::Reading;
+use super::session::{Link, Session};
+use crate::Error;
+use crate::message::{CloseReason, Peer};
+use crate::metrics::{Ending, Limit};
+use crate::net::{Readiness, Socket};
+use crate::time::Time;
+
+pub(super) struct Connection {
+    pub socket: Socket,
+    pub peer: Peer,
+    pub deadline: Time,
+    waiting: WaitingFor,
+    /// Absent while the connection is idle.
+    pub session: Option<Box<Session>>,
+}
+
+impl Connection {
+    pub fn new(socket: Socket, peer: Peer, service: &Service) -> Self {
+        let mut connection = Self {
+            socket,
+            peer,
+            deadline: Time::NEVER,
+            waiting: WaitingFor::Stream,
+            session: None,
+        };
+        connection.wait_for_request(true, service);
+        connection
+    }
+
+    /// Does a turn's work. An error says why the connection is to be closed now.
+    #[inline]
+    pub fn serve(&mut self, readiness: Readiness, service: &Service) -> Result<(), Ending> {
+        self.socket.update(readiness);
+        let session = self.session.get_or_insert_with(|| service.borrow_session());
+        // A deadline is believed only if it had passed before the socket was tried, so that the
+        // loop's own stall is never blamed on a client whose bytes were waiting.
+        let overdue = Some(self.deadline).filter(|&deadline| deadline <= Time::recent());
+        if overdue.is_some() {
+            self.socket.assume_ready();
+        }
+        session.serve(&mut Link { socket: &mut self.socket, peer: self.peer, service })?;
+        if matches!(session.reading, Reading::Stopped)
+            && !session.is_answering()
+            && session.output.is_empty()
+        {
+            Self::finish(session, &self.socket)?;
+        }
+
+        let (is_idle, progress) = (session.is_idle(), session.progress);
+        match is_idle {
+            true => self.wait_for_request(progress.began_request, service),
+            false => self.wait_for_progress(service),
+        }
+        let Some(mut session) = self.session.take() else { return Ok(()) };
+        let mut result = Ok(());
+        if overdue == Some(self.deadline) {
+            let link = Link { socket: &mut self.socket, peer: self.peer, service };
+            result = session.time_out(self.waiting, &link);
+            (self.waiting, self.deadline) = (WaitingFor::Stream, Time::NEVER);
+        }
+        service.account_for(&mut session, is_idle);
+        match is_idle {
+            true => service.return_session(session),
+            false => self.session = Some(session),
+        }
+        result
+    }
+
+    /// The last answer is out. Closing while the client still sends would reset the connection,
+    /// and could wipe that answer before it is read (RFC 9112 9.6).
+    fn finish(session: &mut Session, socket: &Socket) -> Result<(), Ending> {
+        if !session.must_linger || socket.finish_writing().is_err() {
+            return Err(Ending::Finished);
+        }
+        session.reading = Reading::Lingering;
+        socket.waker().wake();
+        Ok(())
+    }
+
+    #[inline]
+    fn wait_for_request(&mut self, afresh: bool, service: &Service) {
+        let (waiting, limit) = match service.is_closing() {
+            true => (WaitingFor::LastRequest, service.limits.shutdown_grace),
+            false => (WaitingFor::Request, service.limits.idle_timeout),
+        };
+        self.wait(waiting, afresh, Time::recent() + limit, service);
+    }
+
+    fn wait_for_progress(&mut self, service: &Service) {
+        let Some(session) = &self.session else { return };
+        let (limits, now) = (&service.limits, Time::recent());
+        let (waiting, afresh) = session.waiting();
+        let deadline = match (waiting, session.queue.front()) {
+            (WaitingFor::Handler, Some(pending)) => pending.heard + pending.route.timeout,
+            (WaitingFor::Head, _) => now + limits.head_timeout,
+            (WaitingFor::Body, _) => now + limits.body_timeout,
+            (WaitingFor::Reader, _) => now + limits.write_timeout,
+            (WaitingFor::Close, _) if session.ending == Some(Ending::Shutdown) => {
+                now + limits.shutdown_grace
+            }
+            (WaitingFor::Close, _) => now + limits.linger_timeout,
+            _ => Time::NEVER,
+        };
+        self.wait(waiting, afresh, deadline, service);
+    }
+
+    #[inline]
+    fn wait(&mut self, waiting: WaitingFor, afresh: bool, deadline: Time, service: &Service) {
+        if afresh || waiting != self.waiting {
+            (self.waiting, self.deadline) = (waiting, deadline);
+            service.sweep_by(deadline);
+        }
+    }
+
+    /// Frees this connection's memory: with a 503 if it is only reading, otherwise by closing it.
+    pub fn evict(&mut self, service: &Service) -> Result<(), Ending> {
+        service.stats.limit_fired(Limit::BufferedBytes);
+        let is_only_reading = matches!(self.waiting, WaitingFor::Head | WaitingFor::Body);
+        let session = self.session.as_mut().filter(|_| is_only_reading).ok_or(Ending::Memory)?;
+        let link = Link { socket: &mut self.socket, peer: self.peer, service };
+        session.refuse(
+            Error::with_status(503, "out of memory for requests"),
+            Ending::Memory,
+            &link,
+        );
+        service.account_for(session, false);
+        self.socket.waker().wake();
+        Ok(())
+    }
+
+    /// Closes the socket, and returns the first cause of its ending.
+    pub fn close(mut self, ending: Ending, service: &Service) -> Ending {
+        let Some(mut session) = self.session.take() else { return ending };
+        if session.is_answering() || !session.output.is_empty() || ending == Ending::StreamFailed {
+            self.socket.reset_on_drop();
+        }
+        session.abandon(ending.into());
+        service.account_for(&mut session, true);
+        let is_orderly = matches!(session.reading, Reading::Stopped) && session.output.is_empty();
+        let ending = session.ending.take().filter(|_| is_orderly).unwrap_or(ending);
+        if is_orderly {
+            session.reset();
+            service.return_session(session);
+        }
+        ending
+    }
+}
+
+impl From<Ending> for CloseReason {
+    fn from(ending: Ending) -> Self {
+        use Ending::*;
+        match ending {
+            Finished => Self::Finished,
+            Client | Reset => Self::ClientLeft,
+            IdleTimeout | HeadTimeout | BodyTimeout | WriteTimeout => Self::TimedOut,
+            Shutdown => Self::ShuttingDown,
+            Refused | StreamFailed | Memory => Self::Cut,
+        }
+    }
+}

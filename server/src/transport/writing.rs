@@ -1,0 +1,241 @@
+//! From answers to output.
+
+use super::reading::Reading;
+use super::session::{Link, OUTPUT_HIGH_WATER, Pending, Session};
+use crate::codec::{
+    CONTINUE, Framing, LAST_CHUNK, Method, Persistence, ResponseHead, encode_chunk_size,
+};
+use crate::message::{CloseReason, Content, Exchange, Stage};
+use crate::metrics::Ending;
+use crate::stream::Reader;
+use crate::time::Time;
+use crate::{Error, ErrorKind, Result};
+use bytes::Bytes;
+use rondel_reactor::log;
+use rondel_reactor::origin::Label;
+use std::rc::Rc;
+use std::task::Poll;
+
+/// An answer whose head is written and whose body is a stream.
+pub(super) struct Sending {
+    pub stream: Reader,
+    pub exchange: Rc<Exchange>,
+    /// A length counts down.
+    framing: Framing,
+    label: Label,
+}
+
+impl Session {
+    /// Moves the answers that are ready, in order, to the output.
+    #[inline]
+    pub fn write_answers(&mut self, link: &mut Link) -> Result<(), Ending> {
+        loop {
+            if self.sending.is_some() && !self.write_stream(link)? {
+                return Ok(());
+            }
+            if self.owes_continue {
+                self.invite_body();
+            }
+            let error_handler = link.service.error_handler.as_ref();
+            let is_ready =
+                |front: &mut Pending| front.exchange.is_ready(front.route.label, error_handler);
+            match self.queue.pop_front_if(is_ready) {
+                Some(pending) => self.write_answer(pending, link),
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Sends 100 Continue once the body is wanted and no earlier answer is outstanding.
+    #[cold]
+    fn invite_body(&mut self) {
+        let is_wanted = match &self.reading {
+            Reading::Streaming(streaming) => {
+                self.queue.len() == 1 && streaming.exchange.has(|extras| extras.body.is_none())
+            }
+            _ => self.queue.is_empty(),
+        };
+        if is_wanted {
+            self.owes_continue = false;
+            self.output.tail().extend_from_slice(CONTINUE);
+        }
+    }
+
+    #[inline]
+    fn write_answer(&mut self, pending: Pending, link: &Link) {
+        let Pending { exchange, route, method, is_1_0, began, .. } = pending;
+        let service = link.service;
+        let mut reply = exchange.reply.borrow_mut();
+        let status = reply.status();
+        let framing = match (status, reply.body(), reply.stated_length) {
+            (204 | 304, ..) => None,
+            (_, Some([]), Some(length)) if method == Method::Head => Some(Framing::Length(length)),
+            (205, ..) => Some(Framing::Length(0)),
+            (_, Some(body), _) => Some(Framing::Length(body.len() as u64)),
+            (_, None, Some(length)) => Some(Framing::Length(length)),
+            (_, None, None) if is_1_0 => Some(Framing::UntilClose),
+            (_, None, None) => Some(Framing::Chunked),
+        };
+        let closes = reply.closes || framing == Some(Framing::UntilClose);
+        let is_usual = matches!(self.reading, Reading::Head) && !closes && !service.is_closing();
+        let persistence = match is_usual || self.stays_open(closes, &exchange, link) {
+            true if is_1_0 => Persistence::KeepAlive,
+            true => Persistence::Implied,
+            false => Persistence::Close,
+        };
+
+        let now = Time::recent();
+        let (fields, date) = (reply.fields(framing.is_some()), &service.date(now));
+        ResponseHead { status, fields, date, framing, persistence }.encode(self.output.tail());
+        let duration = now.nanos_since(began);
+        route.stats.record(method, status, duration);
+        service.note_duration(duration);
+        exchange.stage.set(Stage::Taken);
+
+        let framing = framing.filter(|_| method != Method::Head && status != 205);
+        let content = framing.map(|framing| (reply.drain_into(self.output.tail()), framing));
+        drop(reply);
+        if exchange.has_extras() {
+            let mut extras = exchange.extras();
+            extras.status_sent = Some(status);
+            if let Some((Content::Buffered | Content::Shared(_), Framing::Length(length))) = content
+            {
+                extras.body_bytes_sent = length;
+            }
+        }
+        match content {
+            Some((Content::Stream(stream), framing)) => {
+                exchange.wake_with(link.socket.waker());
+                self.sending = Some(Sending { stream, exchange, framing, label: route.label });
+                return;
+            }
+            Some((Content::Shared(body), _)) => {
+                self.owned_output += if body.is_unique() { body.len() } else { 0 };
+                self.output.push(body);
+            }
+            Some((Content::Buffered, _)) | None => {}
+        }
+        self.retire(exchange);
+    }
+
+    /// Decides whether the connection outlives the answer that is about to be written.
+    #[inline(never)]
+    fn stays_open(&mut self, closes: bool, exchange: &Exchange, link: &Link) -> bool {
+        let is_last = self.queue.is_empty();
+        let ending = match &mut self.reading {
+            Reading::Stopped if !closes => return !is_last,
+            // Its handler is still reading, so its body must go on, and the close come after.
+            Reading::Streaming(streaming)
+                if is_last
+                    && !streaming.writer.is_closed()
+                    && exchange.has(|e| e.body.is_none()) =>
+            {
+                streaming.keep_alive &= !closes && !link.service.is_closing();
+                return streaming.keep_alive;
+            }
+            // Nobody wants the rest of this body, which may be very long.
+            Reading::Streaming(_) if is_last => Ending::Finished,
+            _ if closes => Ending::Finished,
+            Reading::Head if is_last && link.service.is_closing() => Ending::Shutdown,
+            _ => return true,
+        };
+        self.must_linger |= !matches!(self.reading, Reading::Stopped);
+        self.ending.get_or_insert(ending);
+        self.abandon_requests(CloseReason::Cut);
+        false
+    }
+
+    /// Returns whether the stream is over.
+    #[inline(never)]
+    fn write_stream(&mut self, link: &mut Link) -> Result<bool, Ending> {
+        let Some(mut sending) = self.sending.take() else { return Ok(true) };
+        while self.output.len() < OUTPUT_HIGH_WATER
+            && link.socket.is_writable()
+            && let Poll::Ready(next) = sending.stream.try_read()
+        {
+            match next.and_then(|chunk| self.write_piece(&mut sending, chunk)) {
+                Ok(false) => {}
+                Ok(true) => {
+                    self.retire(sending.exchange);
+                    return Ok(true);
+                }
+                Err(error) => return self.cut_stream(sending, &error).map(|()| true),
+            }
+        }
+        self.sending = Some(sending);
+        Ok(false)
+    }
+
+    /// Writes a chunk, or the end. Returns whether that was the end.
+    fn write_piece(&mut self, sending: &mut Sending, chunk: Option<Bytes>) -> Result<bool> {
+        let wrong_length = |how| Error::new(format!("the stream is {how} than its Content-Length"));
+        let Some(chunk) = chunk else {
+            match sending.framing {
+                Framing::Chunked => self.output.tail().extend_from_slice(LAST_CHUNK),
+                Framing::Length(1..) => return Err(wrong_length("shorter")),
+                Framing::Length(0) | Framing::UntilClose => {}
+            }
+            return Ok(true);
+        };
+        let length = chunk.len();
+        match &mut sending.framing {
+            Framing::Chunked => encode_chunk_size(length, self.output.tail()),
+            Framing::Length(left) => {
+                *left = left.checked_sub(length as u64).ok_or_else(|| wrong_length("longer"))?;
+            }
+            Framing::UntilClose => {}
+        }
+        self.output.push(chunk);
+        if sending.framing == Framing::Chunked {
+            self.output.tail().extend_from_slice(b"\r\n");
+        }
+        sending.exchange.extras().body_bytes_sent += length as u64;
+        Ok(false)
+    }
+
+    /// Ends the connection in a way that the client cannot take for the end of the body.
+    #[cold]
+    fn cut_stream(&mut self, sending: Sending, error: &Error) -> Result<(), Ending> {
+        if error.kind() != ErrorKind::Closed {
+            log::error(format_args!(
+                "an answer for {} was cut short: {error:?}",
+                sending.label.text()
+            ));
+        }
+        sending.exchange.close(CloseReason::Cut);
+        if sending.framing == Framing::UntilClose {
+            return Err(Ending::StreamFailed);
+        }
+        // The framing shows what is missing, so what was written can still be delivered.
+        (self.ending, self.must_linger) = (Some(Ending::StreamFailed), true);
+        self.abandon_requests(CloseReason::Cut);
+        Ok(())
+    }
+
+    /// Called when all of an answer is in the output.
+    #[inline]
+    fn retire(&mut self, exchange: Rc<Exchange>) {
+        if exchange.awaits_close() {
+            self.unflushed.push_back((self.bytes_sent + self.output.len() as u64, exchange));
+        } else {
+            exchange.close(CloseReason::Finished);
+        }
+    }
+
+    #[inline]
+    pub fn flush(&mut self, link: &mut Link) -> Result<(), Ending> {
+        let sent = self.output.flush(link.socket).map_err(|_| Ending::Reset)? as u64;
+        link.service.stats.bytes_sent.add(sent);
+        self.bytes_sent += sent;
+        self.progress.wrote |= sent > 0;
+        if self.output.is_empty() {
+            self.owned_output = 0;
+        }
+        while let Some((_, exchange)) =
+            self.unflushed.pop_front_if(|(end, _)| *end <= self.bytes_sent)
+        {
+            exchange.close(CloseReason::Finished);
+        }
+        Ok(())
+    }
+}
