@@ -1,0 +1,105 @@
+//! A blocking HTTP client that shares no code with the server that it checks.
+
+use rondel::{Error, Result};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::time::Duration;
+
+/// A response, read whole.
+#[derive(Debug)]
+pub struct Answer {
+    /// The status code.
+    pub status: u16,
+    /// The head as it came, in lower case.
+    pub head: String,
+    /// The body, without chunk framing.
+    pub body: Vec<u8>,
+}
+
+impl Answer {
+    /// The body as text.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into()
+    }
+}
+
+/// One connection to a port of 127.0.0.1.
+pub struct Client(BufReader<TcpStream>);
+
+impl Client {
+    /// Connects. Any later wait of 30 seconds is an error.
+    pub fn connect(port: u16) -> Result<Self> {
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+        stream.set_write_timeout(Some(Duration::from_secs(30)))?;
+        stream.set_nodelay(true)?;
+        Ok(Self(BufReader::with_capacity(4096, stream)))
+    }
+
+    /// The socket.
+    pub fn socket(&self) -> &TcpStream {
+        self.0.get_ref()
+    }
+
+    /// Sends these bytes.
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
+        Ok(self.socket().write_all(bytes.as_ref())?)
+    }
+
+    /// Sends a GET, and reads its answer.
+    pub fn get(&mut self, target: &str) -> Result<Answer> {
+        self.send(request("GET", target, "", ""))?;
+        self.receive()
+    }
+
+    /// Closes the connection with a reset.
+    pub fn reset(self) -> Result<()> {
+        Ok(socket2::SockRef::from(self.socket()).set_linger(Some(Duration::ZERO))?)
+    }
+
+    /// Reads the next answer.
+    pub fn receive(&mut self) -> Result<Answer> {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            head += &self.line()?.to_lowercase();
+        }
+        let status = head.get(9..12).unwrap_or_default().parse()?;
+        let mut body = Vec::new();
+        if let Some(length) = head.lines().find_map(|line| line.strip_prefix("content-length:")) {
+            self.append(&mut body, length.trim().parse()?)?;
+        } else if head.contains("transfer-encoding: chunked") {
+            while let size @ 1.. = usize::from_str_radix(self.line()?.trim(), 16)? {
+                self.append(&mut body, size)?;
+                self.line()?;
+            }
+            self.line()?;
+        }
+        Ok(Answer { status, head, body })
+    }
+
+    fn line(&mut self) -> Result<String> {
+        let mut line = String::new();
+        match self.0.read_line(&mut line)? {
+            0 => Err(Error::new("the server closed the connection")),
+            _ => Ok(line),
+        }
+    }
+
+    fn append(&mut self, body: &mut Vec<u8>, length: usize) -> Result<()> {
+        let start = body.len();
+        body.resize(start + length, 0);
+        Ok(self.0.read_exact(&mut body[start..])?)
+    }
+}
+
+/// A GET on a connection of its own.
+pub fn get(port: u16, target: &str) -> Result<Answer> {
+    Client::connect(port)?.get(target)
+}
+
+/// A whole request. `fields` are lines that end with CRLF.
+pub fn request(method: &str, target: &str, fields: &str, body: &str) -> String {
+    let length =
+        if body.is_empty() { String::new() } else { format!("Content-Length: {}\r\n", body.len()) };
+    format!("{method} {target} HTTP/1.1\r\nHost: 127.0.0.1\r\n{fields}{length}\r\n{body}")
+}

@@ -1,0 +1,6 @@
+//! What the race, the drills and the testbed's tests share. All traffic stays on loopback.
+
+pub mod http;
+pub mod metrics;
+pub mod process;
+pub mod wrk;

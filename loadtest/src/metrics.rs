@@ -1,0 +1,26 @@
+//! Reading `/metrics`.
+
+use rondel::Result;
+
+/// One scrape.
+pub struct Metrics(pub String);
+
+impl Metrics {
+    /// Scrapes a port of 127.0.0.1.
+    pub fn scrape(port: u16) -> Result<Self> {
+        Ok(Self(crate::http::get(port, "/metrics")?.text()))
+    }
+
+    /// Each series that begins with `prefix`, and its value.
+    pub fn series<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, f64)> {
+        let samples = self.0.lines().filter(move |line| line.starts_with(prefix));
+        samples.filter_map(|line| {
+            line.rsplit_once(' ').and_then(|(name, value)| Some((name, value.parse().ok()?)))
+        })
+    }
+
+    /// The sum of the series that begin with `prefix`.
+    pub fn sum(&self, prefix: &str) -> f64 {
+        self.series(prefix).fold(0.0, |sum, (_, value)| sum + value)
+    }
+}

@@ -1,0 +1,82 @@
+//! Running wrk.
+
+use crate::process::output;
+use rondel::{Error, Result};
+use std::process::Command;
+use std::time::Duration;
+
+/// What wrk is to do, on one thread.
+#[derive(Clone)]
+pub struct Load {
+    /// Where it connects.
+    pub url: String,
+    /// The bytes of one write, which may be several requests; `None` for a GET of the URL.
+    pub requests: Option<String>,
+    /// How many connections it keeps.
+    pub connections: usize,
+    /// For how long.
+    pub seconds: u64,
+}
+
+/// What wrk saw.
+#[derive(Clone, Copy, Debug)]
+pub struct Report {
+    /// Answers received.
+    pub requests: u64,
+    /// Answers a second.
+    pub rate: f64,
+    /// Socket errors, timeouts and statuses from 400 up.
+    pub errors: u64,
+    /// Latency at 50, 99 and 99.9 percent.
+    pub latency: [Duration; 3],
+}
+
+/// wrk's own report rounds its figures, and has no 99.9th percentile.
+const PRINT_FIGURES: &str = "done = function(s, l) local e = s.errors print('figures', s.requests, \
+    s.duration, e.connect + e.read + e.write + e.status + e.timeout, \
+    l:percentile(50), l:percentile(99), l:percentile(99.9)) end\n";
+
+impl Load {
+    /// GETs of `target` on a port of 127.0.0.1.
+    pub fn of(port: u16, target: &str, connections: usize, seconds: u64) -> Self {
+        Self {
+            url: format!("http://127.0.0.1:{port}{target}"),
+            requests: None,
+            connections,
+            seconds,
+        }
+    }
+
+    /// Runs wrk.
+    pub fn run(&self) -> Result<Report> {
+        self.run_as(Command::new("wrk"))
+    }
+
+    /// Runs wrk through this command, which ends with its name.
+    pub fn run_as(&self, mut wrk: Command) -> Result<Report> {
+        let mut script = String::from(PRINT_FIGURES);
+        if let Some(requests) = &self.requests {
+            // Replacing `format` keeps the request fixed, so wrk does not call Lua for each.
+            script += &format!("wrk.format = function() return {requests:?} end\n");
+        }
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, script)?;
+        wrk.args(["--threads=1", "--timeout=10s", "--script"]).arg(file.path());
+        wrk.args([format!("-c{}", self.connections), format!("-d{}s", self.seconds)])
+            .arg(&self.url);
+
+        let text = output(&mut wrk)?;
+        let line = text.lines().find_map(|line| line.strip_prefix("figures")).unwrap_or_default();
+        let figures: Vec<f64> =
+            line.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
+        let [requests, micros, errors, p50, p99, p999] = figures[..] else {
+            return Err(Error::new(format!("wrk gave no figures: {text}")));
+        };
+        Ok(Report {
+            requests: requests as u64,
+            rate: requests / micros * 1e6,
+            errors: errors as u64,
+            latency: [p50, p99, p999].map(|micros| Duration::from_micros(micros as u64)),
+        })
+    }
+}
