@@ -2,17 +2,19 @@
 
 use crate::message::Exchange;
 use crate::stream::Writer;
+use crate::time::Time;
 use crate::{Outcome, Response, Result, set_interval};
 use bytes::Bytes;
 use slab::Slab;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 /// Proxies close a connection that is silent for 30 or 60 seconds.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-/// How far a subscriber may fall behind a broadcast.
+/// How far a subscriber may fall behind a broadcast, and for how long. A burst is not its fault.
 const BACKLOG_LIMIT: usize = 1 << 20;
+const CATCH_UP: Duration = Duration::from_secs(1);
 
 /// One server-sent event. Text converts into one that has only data.
 ///
@@ -82,6 +84,7 @@ pub struct EventStream(Rc<Open>);
 struct Open {
     writer: Writer,
     exchange: Rc<Exchange>,
+    behind_since: Cell<Time>,
 }
 
 impl Drop for Open {
@@ -105,7 +108,7 @@ impl Response {
         writer.on_close(move || keep_alive.clear());
         let exchange = response.exchange.clone();
         response.send_live(reader);
-        EventStream(Rc::new(Open { writer, exchange }))
+        EventStream(Rc::new(Open { writer, exchange, behind_since: Cell::new(Time::NEVER) }))
     }
 }
 
@@ -142,8 +145,8 @@ impl EventStream {
 
 /// Sends each event to many streams, formatting it once. Clones share their subscribers.
 ///
-/// A slow subscriber holds up nobody. Once it is 1 MiB behind it is disconnected, and a browser
-/// then reconnects by itself.
+/// A slow subscriber holds up nobody. Once it has been 1 MiB behind for a second it is
+/// disconnected, and a browser then reconnects by itself.
 ///
 /// ```
 /// use rondel::{App, Broadcast};
@@ -176,9 +179,11 @@ impl Broadcast {
 
     /// Sends an event to every subscriber.
     pub fn send(&self, event: impl Into<Event>) {
-        let event = event.into().into_bytes();
+        let (event, now) = (event.into().into_bytes(), Time::recent());
         for (_, EventStream(open)) in self.0.borrow().iter() {
-            if open.writer.buffered() < BACKLOG_LIMIT {
+            let is_behind = open.writer.buffered() >= BACKLOG_LIMIT;
+            open.behind_since.update(|since| if is_behind { since.min(now) } else { Time::NEVER });
+            if now.since(open.behind_since.get()) < CATCH_UP {
                 open.writer.write(event.clone());
             } else {
                 open.exchange.cut();

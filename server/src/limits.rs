@@ -1,4 +1,3 @@
-use crate::codec::MOST_FIELDS;
 use std::time::Duration;
 
 /// Sizes and times that bound what a client can cost. Change them with
@@ -11,7 +10,7 @@ use std::time::Duration;
 pub struct Limits {
     /// The request line and header fields together: 32 KiB, then 414 or 431.
     pub head_size: usize,
-    /// Header fields: 128, then 431. At most 1,024 can be allowed.
+    /// Header fields: 128, then 431.
     pub head_fields: usize,
     /// From a head's first byte to its last: 30 s, then 408.
     pub head_timeout: Duration,
@@ -67,8 +66,8 @@ impl Default for Limits {
 impl Limits {
     /// What is wrong with these limits, if anything.
     pub(crate) fn fault(&self) -> Option<&'static str> {
-        if !(1..=MOST_FIELDS).contains(&self.head_fields) {
-            Some("set `head_fields` to between 1 and 1024")
+        if !(1..=10_000).contains(&self.head_fields) {
+            Some("set `head_fields` to between 1 and 10000")
         } else if !(1..=1 << 30).contains(&self.head_size) {
             Some("set `head_size` to between 1 byte and 1 GiB")
         } else if self.connections == 0 {

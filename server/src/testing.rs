@@ -18,7 +18,7 @@
 //! # Ok::<(), rondel::Error>(())
 //! ```
 
-use crate::codec::{BodyDecoder, Framing, Method, decode_response, field_space};
+use crate::codec::{BodyDecoder, Framing, Method, decode_response, with_field_space};
 use crate::message::Headers;
 use crate::net::{Connection, Incoming, Stream};
 use crate::stream::Reader;
@@ -172,8 +172,12 @@ impl TestResponse {
     ) -> Result<Self> {
         let (mut input, closing) = (Vec::new(), Closing(connection));
         loop {
-            let head = decode_response(&input, &mut field_space(), method)?
-                .map(|head| (head.length, head.status, head.fields.iter().collect(), head.framing));
+            let head = with_field_space(1024, |space| {
+                let head = decode_response(&input, space, method);
+                head.map(|head| {
+                    head.map(|it| (it.length, it.status, it.fields.iter().collect(), it.framing))
+                })
+            })?;
             match head {
                 Some((length, ..200, ..)) => drop(input.drain(..length)),
                 Some((length, status, headers, framing)) => {

@@ -1,6 +1,7 @@
 //! Running one callback: its origin, its time, its error, and the drain that follows it.
 
 pub(crate) mod panics;
+pub(crate) mod thunk;
 
 use crate::event_loop::Loop;
 use crate::origin::{Context, Kind, Origin};
@@ -8,6 +9,7 @@ use crate::{Error, Result, log};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
+use thunk::Thunk;
 
 /// Task steps allowed in one drain; the rest wait for the check phase, so that sockets get a turn.
 const TASK_BUDGET: u32 = 1024;
@@ -36,39 +38,16 @@ impl<T> Outcome<T> for Result<T> {
     }
 }
 
-/// Work that already has an allocation of its own, and so is queued without another.
-pub(crate) trait Resume {
-    fn resume(self: Rc<Self>) -> Result<()>;
-}
-
 /// A callback that waits in one of the loop's queues.
 pub(crate) struct Callback {
     pub origin: Origin,
-    work: Work,
-}
-
-enum Work {
-    Once(Box<dyn FnOnce() -> Result<()>>),
-    Resume(Rc<dyn Resume>),
+    work: Thunk,
 }
 
 impl Callback {
     #[inline]
     pub fn new<O: Outcome>(origin: Origin, callback: impl FnOnce() -> O + 'static) -> Self {
-        Self { origin, work: Work::Once(Box::new(|| callback().into_result())) }
-    }
-
-    #[inline]
-    pub fn resuming(origin: Origin, work: Rc<dyn Resume>) -> Self {
-        Self { origin, work: Work::Resume(work) }
-    }
-
-    #[inline]
-    pub fn run(self) -> Result<()> {
-        match self.work {
-            Work::Once(callback) => callback(),
-            Work::Resume(work) => work.resume(),
-        }
+        Self { origin, work: Thunk::new(|()| callback().into_result()) }
     }
 
     #[inline]
@@ -125,8 +104,8 @@ impl Loop {
     }
 
     #[inline]
-    pub(crate) fn call_queued(&self, callback: Callback) {
-        self.call(callback.origin, || callback.run());
+    pub(crate) fn call_queued(&self, mut callback: Callback) {
+        self.call(callback.origin, || callback.work.call(()));
     }
 
     /// Runs `work` under `origin`, with no drain.
@@ -156,8 +135,8 @@ impl Loop {
         callbacks.between.set(false);
         while callbacks.needs_drain.replace(false) {
             for queue in [&callbacks.ticks, &callbacks.microtasks] {
-                while let Some(callback) = pop(queue) {
-                    self.invoke(callback.origin, || callback.run());
+                while let Some(mut callback) = pop(queue) {
+                    self.invoke(callback.origin, || callback.work.call(()));
                 }
             }
         }

@@ -64,7 +64,7 @@ struct Source {
 #[derive(Default)]
 pub(crate) struct Poller {
     poll: OnceCell<RefCell<Poll>>,
-    events: Cell<Option<Events>>,
+    events: RefCell<Option<Events>>,
     sources: RefCell<SlotMap<SourceKey, Source>>,
     holding: Cell<usize>,
     pending: RefCell<Vec<SourceKey>>,
@@ -87,6 +87,10 @@ impl Poller {
 
     pub fn holds_loop(&self) -> bool {
         self.holding.get() > 0
+    }
+
+    pub fn had_events(&self) -> bool {
+        self.events.borrow().as_ref().is_some_and(|events| !events.is_empty())
     }
 
     pub fn any_pending(&self) -> bool {
@@ -131,7 +135,7 @@ impl Loop {
             let key = KeyData::from_ffi(event.token().0 as u64).into();
             self.notify(key, Readiness::of(event));
         }
-        self.poller.events.set(Some(events));
+        self.poller.events.replace(Some(events));
     }
 
     pub(super) fn run_pending(&self) {

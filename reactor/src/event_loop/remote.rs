@@ -1,6 +1,7 @@
 //! How other threads reach a loop.
 
 use super::Loop;
+use crate::callback::thunk::SendThunk;
 use crate::origin::{Kind, Origin};
 use crate::promise::TaskKey;
 use crate::{Error, ErrorKind, Outcome, Promise, Result, lock};
@@ -8,6 +9,7 @@ use slotmap::SlotMap;
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
+use std::panic::Location;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -17,7 +19,7 @@ const POST_LIMIT: usize = 1 << 16;
 slotmap::new_key_type! { pub(crate) struct PromiseKey; }
 
 pub(crate) enum Message {
-    Call(Origin, Box<dyn FnOnce() -> Result<()> + Send>),
+    Call(&'static Location<'static>, SendThunk),
     Settle(PromiseKey, Result<Box<dyn Any + Send>>),
     Wake(TaskKey),
     RemoteDropped,
@@ -119,7 +121,9 @@ impl Loop {
         }
         for message in batch.drain(..) {
             match message {
-                Message::Call(origin, callback) => self.call(origin, callback),
+                Message::Call(site, mut callback) => {
+                    self.call(Origin { site, ..Origin::detached(Kind::Remote) }, || callback.call())
+                }
                 Message::Settle(key, value) => {
                     let promise = remotes.promised.borrow_mut().remove(key);
                     promise.expect("a settler sends once").deliver(self, value);
@@ -171,11 +175,11 @@ impl Remote {
     /// has ended.
     #[track_caller]
     pub fn post<O: Outcome>(&self, callback: impl FnOnce() -> O + Send + 'static) -> Result<()> {
-        let origin = Origin::detached(Kind::Remote);
-        let message = Message::Call(origin, Box::new(|| callback().into_result()));
+        let site = Location::caller();
+        let message = Message::Call(site, SendThunk::new(|| callback().into_result()));
         self.0.0.send_within(POST_LIMIT, message).map_err(|kind| {
             let why = if kind == ErrorKind::Busy { "its queue is full" } else { "it has ended" };
-            Error::of_kind(kind, format!("cannot post to the loop: {why}")).at(origin.site)
+            Error::of_kind(kind, format!("cannot post to the loop: {why}")).at(site)
         })
     }
 }
@@ -183,7 +187,7 @@ impl Remote {
 /// Settles a promise from any thread. Dropping it unsettled rejects the promise.
 pub struct Settler<T> {
     address: Option<(Arc<Mailbox>, PromiseKey)>,
-    site: &'static std::panic::Location<'static>,
+    site: &'static Location<'static>,
     value: PhantomData<fn(T)>,
 }
 

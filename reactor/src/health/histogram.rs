@@ -104,7 +104,7 @@ fn empty_histogram() -> hdrhistogram::Histogram<u64> {
 impl Recent {
     /// Adds durations, in nanoseconds, that have just ended.
     pub fn record(&mut self, durations: impl IntoIterator<Item = u64>) {
-        let now = crate::event_loop::Loop::with(|this| this.meter.mark());
+        let now = crate::time::latest_nanos();
         durations.into_iter().for_each(|nanos| self.record_at(now, nanos));
     }
 

@@ -16,17 +16,10 @@ const MILLISECOND: u64 = 1_000_000;
 /// Bounds the memory of an iteration that never ends.
 const SUSPECT_LIMIT: usize = 1 << 16;
 
-/// The processor's time-stamp counter, which takes a third as long to read as `Instant`. It is set
-/// by `Instant` at each iteration, so it cannot drift.
-struct Stopwatch {
-    counter: quanta::Clock,
-    count_at_start: Cell<u64>,
-}
-
 #[derive(Default)]
 pub(crate) struct Meter {
     pub(super) shared: Arc<Shared>,
-    stopwatch: OnceCell<Stopwatch>,
+
     watchdog: OnceCell<Watchdog>,
 
     began: Cell<u64>,
@@ -53,8 +46,6 @@ impl Meter {
             let watchdog = Watchdog::start(self.shared.clone())
                 .map_err(|error| Error::new(error).context("cannot start the watchdog thread"))?;
             self.watchdog.get_or_init(|| watchdog);
-            let counter = quanta::Clock::new();
-            self.stopwatch.get_or_init(|| Stopwatch { counter, count_at_start: Cell::new(0) });
         }
         Ok(())
     }
@@ -79,11 +70,9 @@ impl Meter {
     /// so each costs one reading.
     #[inline]
     pub fn lap(&self, origin: Origin) {
-        let Some(Stopwatch { counter, count_at_start }) = self.stopwatch.get() else { return };
-        let now = self.began.get() + counter.delta_as_nanos(count_at_start.get(), counter.raw());
-        let mark = self.mark();
-        let elapsed = now.saturating_sub(mark);
-        self.shared.beacon.set_mark(mark + elapsed);
+        let now = real_nanos();
+        let elapsed = now - self.mark();
+        self.shared.beacon.set_mark(now);
         if elapsed > self.unremarkable.get() {
             self.note(origin, elapsed);
         }
@@ -120,12 +109,7 @@ impl Meter {
     }
 
     pub fn begin_iteration(&self) {
-        let (Some(stopwatch), Some(watchdog)) = (self.stopwatch.get(), self.watchdog.get()) else {
-            unreachable!("the meter starts before the loop");
-        };
-        let last_mark = self.mark();
-        let now = real_nanos().max(last_mark);
-        stopwatch.count_at_start.set(stopwatch.counter.raw());
+        let (last_mark, now) = (self.mark(), real_nanos());
         if now - last_mark > MILLISECOND {
             self.previous_busy.set(0);
         }
@@ -136,7 +120,7 @@ impl Meter {
         self.suspects.borrow_mut().clear();
         self.shared.beacon.set_mark(now);
         self.shared.beacon.set_busy(now);
-        watchdog.rouse();
+        self.watchdog.get().inspect(|watchdog| watchdog.rouse());
         // This is a real system call, so brief iterations share a reading.
         if now >= self.cpu.get().0 {
             self.cpu.set((now + MILLISECOND, thread_cpu_time()));

@@ -1,6 +1,8 @@
 use crate::event_loop::poller::{Readiness, Registration, SocketWaker, Watcher};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{RecvFlags, SendFlags, recv, send, sendmsg};
 use std::cell::Cell;
-use std::io::{self, ErrorKind, IoSlice, Read};
+use std::io::{self, IoSlice};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
@@ -9,9 +11,9 @@ use std::time::Duration;
 const READ_BUFFER: usize = 128 << 10;
 
 #[cfg(target_os = "linux")]
-const SEND_FLAGS: libc::c_int = libc::MSG_NOSIGNAL;
+const SEND_FLAGS: SendFlags = SendFlags::NOSIGNAL;
 #[cfg(not(target_os = "linux"))]
-const SEND_FLAGS: libc::c_int = 0;
+const SEND_FLAGS: SendFlags = SendFlags::empty();
 
 /// Lends the loop's read buffer, so that no connection needs one of its own.
 pub fn with_read_buffer<R>(borrower: impl FnOnce(&mut [u8]) -> R) -> R {
@@ -84,7 +86,7 @@ impl Socket {
         if !self.state.readable {
             return Ok(None);
         }
-        let count = attempt(|| self.inner.read(buffer))?;
+        let count = attempt(|| Ok(recv(&self.inner, &mut *buffer, RecvFlags::empty())?.0))?;
         // A short read has emptied the socket. But a FIN that came with the data raises no second
         // event, so then the socket stays readable.
         self.state.readable = count.is_some_and(|n| n == buffer.len() || self.state.read_closed);
@@ -98,8 +100,8 @@ impl Socket {
             return Ok(0);
         }
         let count = attempt(|| match slices {
-            [only] => self.inner.send_with_flags(only, SEND_FLAGS),
-            _ => self.inner.send_vectored_with_flags(slices, SEND_FLAGS),
+            [only] => send(&self.inner, only, SEND_FLAGS),
+            _ => sendmsg(&self.inner, slices, &mut Default::default(), SEND_FLAGS),
         })?;
         self.state.writable = count == Some(slices.iter().map(|slice| slice.len()).sum());
         Ok(count.unwrap_or(0))
@@ -137,14 +139,12 @@ impl Socket {
     }
 }
 
+/// Calls go through rustix, since libc's wrappers add two locked instructions to each.
 #[inline]
-fn attempt(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<Option<usize>> {
-    loop {
-        match call() {
-            Ok(count) => return Ok(Some(count)),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
+fn attempt(call: impl FnMut() -> Result<usize, Errno>) -> io::Result<Option<usize>> {
+    match retry_on_intr(call) {
+        Ok(count) => Ok(Some(count)),
+        Err(Errno::WOULDBLOCK) => Ok(None),
+        Err(error) => Err(error.into()),
     }
 }

@@ -226,8 +226,8 @@ pub(crate) fn submit<T: Send + 'static>(
         if !this.is_running() {
             panics::install_hook();
         }
-        let now = if this.is_running() { this.meter.mark() } else { crate::time::real_nanos() };
-        let id = pool.0.0.push(kind, admission, now, work)?;
+
+        let id = pool.0.0.push(kind, admission, crate::time::real_nanos(), work)?;
         link.unannounced.update(|count| count + 1);
         if link.unannounced.get() >= BATCH || !this.is_running() {
             link.announce_jobs();

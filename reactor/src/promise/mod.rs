@@ -6,13 +6,13 @@ mod task;
 pub use task::spawn;
 pub(crate) use task::{TaskKey, Tasks, give_way};
 
-use crate::callback::{Callback, Resume, report_later};
+use crate::callback::{Callback, report_later, thunk::Thunk};
 use crate::event_loop::remote::Promised;
 use crate::event_loop::{Loop, Wait};
 use crate::origin::{Kind, Origin};
 use crate::{Error, ErrorKind, Outcome, Result, log};
 use std::any::Any;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
@@ -41,12 +41,12 @@ pub struct Resolver<T: 'static>(Option<Rc<Shared<T>>>);
 struct Shared<T> {
     /// Where the promise was made, until it has a callback; then the callback's.
     origin: Cell<Origin>,
-    result: Cell<Option<Result<T>>>,
-    waiter: Cell<Option<Waiter<T>>>,
+    result: RefCell<Option<Result<T>>>,
+    waiter: RefCell<Option<Waiter<T>>>,
 }
 
 enum Waiter<T> {
-    Callback(Box<dyn FnOnce(Result<T>) -> Result<()>>),
+    Callback(Thunk<Result<T>>),
     Task(Waker),
 }
 
@@ -79,8 +79,8 @@ impl<T: 'static> Promise<T> {
     pub fn then<O: Outcome>(self, callback: impl FnOnce(Result<T>) -> O + 'static) {
         let shared = self.0;
         shared.origin.set(Origin::here(shared.origin.get().kind));
-        let callback = Box::new(|result| callback(result).into_result());
-        shared.waiter.set(Some(Waiter::Callback(callback)));
+        let callback = Thunk::new(|result| callback(result).into_result());
+        shared.waiter.replace(Some(Waiter::Callback(callback)));
         if shared.is_settled() {
             shared.reaction().queue_as_microtask();
         }
@@ -107,7 +107,7 @@ impl<T> Future for Promise<T> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         if !self.0.is_settled() {
-            self.0.waiter.set(Some(Waiter::Task(cx.waker().clone())));
+            self.0.waiter.replace(Some(Waiter::Task(cx.waker().clone())));
             return Poll::Pending;
         }
         std::task::ready!(give_way(cx));
@@ -146,54 +146,38 @@ pub(crate) fn unsettled() -> Error {
     Error::of_kind(ErrorKind::Dropped, "a promise's sender was dropped without settling it")
 }
 
-fn is_some<T>(cell: &Cell<Option<T>>) -> bool {
-    let value = cell.take();
-    let is_some = value.is_some();
-    cell.set(value);
-    is_some
-}
-
 impl<T> Shared<T> {
     fn new(origin: Origin, result: Option<Result<T>>) -> Rc<Self> {
-        Rc::new(Self { origin: origin.into(), result: result.into(), waiter: Cell::new(None) })
+        Rc::new(Self { origin: origin.into(), result: result.into(), waiter: RefCell::new(None) })
     }
 
     fn is_settled(&self) -> bool {
-        is_some(&self.result)
+        self.result.borrow().is_some()
     }
 
     fn has_waiter(&self) -> bool {
-        is_some(&self.waiter)
+        self.waiter.borrow().is_some()
     }
 }
 
 impl<T: 'static> Shared<T> {
     /// Stores the result, and returns the callback that is now due.
     fn settle(self: Rc<Self>, result: Result<T>) -> Option<Callback> {
-        self.result.set(Some(result));
-        match self.waiter.take()? {
-            Waiter::Task(waker) => {
-                waker.wake();
-                None
-            }
-            callback => {
-                self.waiter.set(Some(callback));
-                Some(self.reaction())
-            }
+        self.result.replace(Some(result));
+        if matches!(*self.waiter.borrow(), Some(Waiter::Callback(_))) {
+            return Some(self.reaction());
         }
+        if let Some(Waiter::Task(waker)) = self.waiter.take() {
+            waker.wake();
+        }
+        None
     }
 
     fn reaction(self: Rc<Self>) -> Callback {
-        Callback::resuming(self.origin.get(), self)
-    }
-}
-
-impl<T> Resume for Shared<T> {
-    fn resume(self: Rc<Self>) -> Result<()> {
-        match (self.waiter.take(), self.result.take()) {
-            (Some(Waiter::Callback(callback)), Some(result)) => callback(result),
+        Callback::new(self.origin.get(), move || match (self.waiter.take(), self.result.take()) {
+            (Some(Waiter::Callback(mut callback)), Some(result)) => callback.call(result),
             _ => unreachable!("a reaction is queued once, with its callback and its result"),
-        }
+        })
     }
 }
 

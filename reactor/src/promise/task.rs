@@ -1,11 +1,11 @@
 //! Futures on the loop.
 
 use super::Promise;
-use crate::callback::{Callback, Resume, panics};
+use crate::Outcome;
+use crate::callback::{Callback, panics};
 use crate::event_loop::Loop;
 use crate::event_loop::remote::{Mailbox, Message};
 use crate::origin::{Kind, Origin};
-use crate::{Outcome, Result};
 use slotmap::SlotMap;
 use std::cell::{Cell, RefCell};
 use std::pin::{Pin, pin};
@@ -97,25 +97,22 @@ pub(crate) fn give_way(cx: &Context<'_>) -> Poll<()> {
 impl Task {
     fn step(self: Rc<Self>) -> Callback {
         self.state.set(State::Queued);
-        Callback::resuming(self.origin, self)
+        Callback::new(self.origin, || self.resume())
     }
-}
 
-impl Resume for Task {
-    fn resume(self: Rc<Self>) -> Result<()> {
+    fn resume(self: Rc<Self>) {
         let mut future = self.future.take().expect("a queued task has its future");
         let waker = Waker::from(self.address.clone());
         self.state.set(State::Running);
         if future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
             self.state.set(State::Done);
             Loop::with(|this| this.tasks.0.borrow_mut().remove(self.address.key));
-            return Ok(());
+            return;
         }
         self.future.set(Some(future));
         if self.state.replace(State::Waiting) == State::WokeItself {
             self.step().queue_as_immediate();
         }
-        Ok(())
     }
 }
 

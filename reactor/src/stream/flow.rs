@@ -1,5 +1,5 @@
 use super::Reader;
-use crate::callback::{Callback, Resume, panics, report_later};
+use crate::callback::{Callback, panics, report_later};
 use crate::origin::{Kind, Origin};
 use crate::{Outcome, Result};
 use bytes::Bytes;
@@ -76,8 +76,10 @@ impl Flow {
         if let Some(reader) = self.reader()
             && !self.0.scheduled.replace(true)
         {
-            let step = Callback::resuming(self.0.origin, self.0.clone());
-            reader.notify_when_ready(|| step.queue_as_microtask());
+            let flow = self.clone();
+            reader.notify_when_ready(|| {
+                Callback::new(flow.0.origin, move || flow.step()).queue_as_microtask()
+            });
         }
     }
 
@@ -98,18 +100,15 @@ impl Flow {
         }
         self.close();
     }
-}
 
-impl Resume for State {
-    fn resume(self: Rc<Self>) -> Result<()> {
-        let flow = Flow(self);
-        flow.0.scheduled.set(false);
-        match flow.reader().map(|reader| reader.try_read()) {
-            Some(Poll::Ready(Ok(Some(chunk)))) => flow.deliver(chunk)?,
-            Some(Poll::Ready(end)) => flow.finish(end.map(drop)),
+    fn step(&self) -> Result<()> {
+        self.0.scheduled.set(false);
+        match self.reader().map(|reader| reader.try_read()) {
+            Some(Poll::Ready(Ok(Some(chunk)))) => self.deliver(chunk)?,
+            Some(Poll::Ready(end)) => self.finish(end.map(drop)),
             Some(Poll::Pending) | None => {}
         }
-        flow.schedule();
+        self.schedule();
         Ok(())
     }
 }

@@ -1,14 +1,15 @@
 //! The loop's clock, and a clock for tests.
 
+mod alarms;
+mod stopwatch;
 pub(crate) mod test_clock;
 pub(crate) mod timers;
 
+pub(crate) use stopwatch::{latest_nanos, real_nanos};
 pub use test_clock::TestClock;
 
-use crate::event_loop::Loop;
 use std::ops::Add;
-use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// A moment on the loop's monotonic clock, which a [`TestClock`] can hold and move.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,10 +25,11 @@ impl Time {
         test_clock::adjust(real_nanos)
     }
 
-    /// When the latest callback ended or poll returned. It costs no reading of the clock.
+    /// The latest reading of the clock, which the loop takes when poll returns and after every
+    /// callback. It costs next to nothing.
     #[inline]
     pub fn recent() -> Self {
-        test_clock::adjust(|| Loop::try_with(|this| this.meter.mark()).unwrap_or_default())
+        test_clock::adjust(latest_nanos)
     }
 
     /// The time from `earlier` to this moment, or zero.
@@ -56,11 +58,4 @@ impl Add<Duration> for Time {
 #[inline]
 pub(crate) fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
-}
-
-/// Nanoseconds since the process first asked, whatever a test clock says.
-#[inline]
-pub(crate) fn real_nanos() -> u64 {
-    static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
-    nanos(EPOCH.elapsed())
 }

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 /// Turns given to work that is ready, such as a chain of immediates, before time moves on.
-const TURNS_PER_MOMENT: u32 = 100;
+const TURNS_PER_MOMENT: u32 = 1000;
 
 thread_local! {
     static FROZEN_AT: Cell<Option<Time>> = const { Cell::new(None) };
@@ -67,17 +67,19 @@ impl TestClock {
     /// As [`run`](crate::run).
     pub fn advance(&self, duration: Duration) -> Result<()> {
         let end = Time::now() + duration;
-        let mut turns = 0;
+        let (mut turns, mut quiet_turns) = (0, 0);
         Loop::with(|this| {
             this.drive(|| {
-                // The second turn lets what the first wrote to a socket be read.
-                if turns >= TURNS_PER_MOMENT || (turns >= 2 && !this.has_work_now()) {
+                // A turn that had no events may still have written to a socket, so one more follows.
+                let is_busy = turns == 0 || this.has_work_now() || this.poller.had_events();
+                quiet_turns = if is_busy { 0 } else { quiet_turns + 1 };
+                if turns >= TURNS_PER_MOMENT || quiet_turns >= 2 {
                     let next = this.timers.next_deadline().map_or(end, |next| next.min(end));
                     if Time::now() == end {
                         return None;
                     }
                     skip(next.since(Time::now()));
-                    turns = 0;
+                    (turns, quiet_turns) = (0, 0);
                 }
                 turns += 1;
                 Some(Wait::Never)

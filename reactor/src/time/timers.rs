@@ -1,20 +1,20 @@
 //! The timers phase.
 
+use super::alarms::Alarms;
 use super::{Time, nanos};
+use crate::callback::thunk::Thunk;
 use crate::event_loop::Loop;
 use crate::origin::{Kind, Origin};
 use crate::{Outcome, Promise, Result};
 use slotmap::SlotMap;
 use std::cell::RefCell;
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::marker::PhantomData;
 use std::time::Duration;
 
 slotmap::new_key_type! { struct TimerKey; }
 
 enum Action {
-    Once(Box<dyn FnOnce() -> Result<()>>),
+    Once(Thunk),
     Repeat(Box<dyn FnMut(Timer) -> Result<()>>),
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct Timers(RefCell<Table>);
 struct Table {
     entries: SlotMap<TimerKey, Entry>,
     /// Clearing and refreshing leave stale alarms here, which makes both constant-time.
-    alarms: BinaryHeap<Reverse<Alarm>>,
+    alarms: Alarms<Alarm>,
     last_serial: u64,
     holding: usize,
 }
@@ -53,13 +53,13 @@ impl Table {
         // Sweeping only when most alarms are stale keeps its cost constant for each.
         if self.alarms.len() > 2 * self.entries.len() + 64 {
             let entries = &self.entries;
-            self.alarms.retain(|Reverse(alarm)| is_live(entries, alarm));
+            self.alarms.retain(|alarm| is_live(entries, alarm));
         }
         let entry = self.entries.get_mut(key)?;
         self.last_serial += 1;
         entry.serial = self.last_serial;
         let deadline = Time(start.0.saturating_add(entry.delay));
-        self.alarms.push(Reverse(Alarm { deadline, serial: entry.serial, key }));
+        self.alarms.push(Alarm { deadline, serial: entry.serial, key });
         Some(())
     }
 
@@ -74,7 +74,7 @@ impl Table {
 
     fn next(&mut self) -> Option<Alarm> {
         loop {
-            let Reverse(alarm) = *self.alarms.peek()?;
+            let alarm = self.alarms.peek()?;
             if is_live(&self.entries, &alarm) {
                 return Some(alarm);
             }
@@ -115,9 +115,7 @@ impl Timers {
 impl Loop {
     pub(crate) fn run_timers(&self) {
         let table = &self.timers.0;
-        // Most turns have nothing due, and can tell without reading the clock.
-        let soon = Time::recent() + Duration::from_micros(100);
-        if self.timers.next_deadline().is_none_or(|deadline| deadline > soon) {
+        if self.timers.len() == 0 {
             return;
         }
         // A delay is at least 1 ms, so no timer started from here on can join this pass.
@@ -126,7 +124,7 @@ impl Loop {
         while let Some((alarm, origin, action)) = take_due() {
             self.meter.timer_fired(Time::recent().nanos_since(alarm.deadline));
             match action {
-                Action::Once(callback) => self.call(origin, callback),
+                Action::Once(mut callback) => self.call(origin, || callback.call(())),
                 Action::Repeat(callback) => self.call(origin, || self.beat(alarm, callback)),
             }
         }
@@ -206,7 +204,7 @@ fn with_table<R>(change: impl FnOnce(&mut Table) -> Option<R>) -> Option<R> {
 /// As in Node, a delay is whole milliseconds, and at least one.
 #[track_caller]
 pub fn set_timeout<O: Outcome>(delay: Duration, callback: impl FnOnce() -> O + 'static) -> Timer {
-    let action = Action::Once(Box::new(|| callback().into_result()));
+    let action = Action::Once(Thunk::new(|()| callback().into_result()));
     Timer::start(Origin::here(Kind::Timer), delay, action)
 }
 

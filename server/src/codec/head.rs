@@ -5,14 +5,14 @@ use super::{Refusal, alphanumeric_or, list};
 use httparse::{Header, Status};
 use std::mem::MaybeUninit;
 
-pub const MOST_FIELDS: usize = 1024;
+/// Room for a head's fields, which need not be initialised.
+pub type FieldSpace<'b> = [MaybeUninit<Header<'b>>];
 
-/// Room on the stack for a head's fields. What is not used is never touched.
-pub type FieldSpace<'b> = [MaybeUninit<Header<'b>>; MOST_FIELDS];
-
-#[inline(always)]
-pub fn field_space<'b>() -> FieldSpace<'b> {
-    [const { MaybeUninit::uninit() }; MOST_FIELDS]
+/// Lends room for `count` fields, from the stack unless that is more than the default limit.
+#[inline]
+pub fn with_field_space<'b, R>(count: usize, parse: impl FnOnce(&mut FieldSpace<'b>) -> R) -> R {
+    let (mut stack, mut heap) = ([const { MaybeUninit::uninit() }; 128], None);
+    parse(stack.get_mut(..count).unwrap_or_else(|| heap.insert(Box::new_uninit_slice(count))))
 }
 
 named_enum! {
@@ -156,14 +156,13 @@ impl HeadDecoder {
         input: &'b [u8],
         space: &'s mut FieldSpace<'b>,
         size_limit: usize,
-        field_limit: usize,
     ) -> Result<Option<Head<'s>>, Refusal> {
         let room = size_limit.saturating_sub(self.skipped);
         let input = &input[..input.len().min(room)];
         // httparse starts from the beginning each time, so it gets a second try only at the end.
         if self.searched == 0 || has_empty_line(&input[self.searched.saturating_sub(2)..]) {
             let mut parsed = httparse::Request::new(&mut []);
-            let status = parsed.parse_with_uninit_headers(input, &mut space[..field_limit]);
+            let status = parsed.parse_with_uninit_headers(input, space);
             if let Status::Complete(length) = status.map_err(refusal)? {
                 *self = Self::default();
                 return judge(parsed, length).map(Some);
@@ -189,7 +188,7 @@ pub(super) fn refusal(error: httparse::Error) -> Refusal {
     match error {
         Error::TooManyHeaders => Refusal::TooManyFields,
         Error::Version => {
-            Refusal::Malformed("the request line does not end with HTTP/1.1 or HTTP/1.0")
+            Refusal::Malformed("the request line does not end with HTTP/1.0 or HTTP/1.1")
         }
         Error::HeaderName => Refusal::Malformed("a header field's name is not valid"),
         Error::HeaderValue => Refusal::Malformed("a header field's value has a control character"),

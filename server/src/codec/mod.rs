@@ -10,7 +10,7 @@ pub use body::{BodyDecoder, Framing};
 pub use encode::{
     CONTINUE, DateLine, LAST_CHUNK, Persistence, ResponseHead, encode_chunk_size, reason,
 };
-pub use head::{FieldSpace, Head, HeadDecoder, MOST_FIELDS, Method, Target, field_space};
+pub use head::{FieldSpace, Head, HeadDecoder, Method, Target, with_field_space};
 pub use response::decode_response;
 
 /// Why a message cannot be read. The connection cannot be used after one.

@@ -1,4 +1,4 @@
-use crate::{Error, Request, Response};
+use crate::{Request, Response};
 use cookie::{Cookie, SameSite};
 
 impl Request<'_> {
@@ -36,13 +36,7 @@ impl Response {
         if cookie.path().is_none() {
             cookie.set_path("/");
         }
-        self.change(|reply| {
-            if [cookie.path(), cookie.domain()].into_iter().flatten().any(|text| text.contains(';'))
-            {
-                return Err(Error::new("a cookie's path or domain cannot have `;`"));
-            }
-            reply.append_header("set-cookie", &cookie.encoded().to_string())
-        })
+        self.append_header("set-cookie", cookie.encoded().to_string())
     }
 
     /// Tells the client to forget a cookie. Give the path and domain that it was set with, if any.

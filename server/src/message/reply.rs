@@ -150,7 +150,7 @@ impl Reply {
         self.fill(body.into());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill(&mut self, body: Body<'_>) {
         self.default_to(body.media);
         self.buffer.clear();

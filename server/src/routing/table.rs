@@ -14,6 +14,8 @@ use std::panic::Location;
 use std::rc::Rc;
 
 pub(crate) struct Table {
+    /// Patterns with no parameter, which are found several times faster by hash than in the tree.
+    fixed: foldhash::HashMap<Box<str>, Rc<Resource>>,
     resources: matchit::Router<Rc<Resource>>,
     fallbacks: matchit::Router<Rc<Endpoint>>,
     not_found: Rc<Endpoint>,
@@ -36,8 +38,9 @@ impl Table {
         let not_found = Route::new(None, "", |_, _| Err(Error::with_status(404, "Not Found")));
         let not_found = builder.endpoint(not_found, "", &router.middleware);
         builder.add(router, "", &[])?;
-        let (resources, fallbacks) = (builder.resources()?, builder.fallbacks());
-        Ok(Self { resources, fallbacks, not_found })
+        let mut fixed = foldhash::HashMap::default();
+        let (resources, fallbacks) = (builder.resources(&mut fixed)?, builder.fallbacks());
+        Ok(Self { fixed, resources, fallbacks, not_found })
     }
 
     #[inline]
@@ -48,16 +51,27 @@ impl Table {
         path: &str,
         params: &mut Params,
     ) -> &Rc<Endpoint> {
-        let Ok(found) = self.resources.at(path) else { return self.fallback(path) };
-        for (_, value) in found.params.iter() {
-            let start = value.as_ptr().addr() - path.as_ptr().addr();
-            params.push((start as u32, (start + value.len()) as u32));
-        }
-        let Resource { by_method, otherwise } = &**found.value;
+        let resource = self.fixed.get(path).or_else(|| self.search(path, params));
+        let Some(Resource { by_method, otherwise }) = resource.map(Rc::as_ref) else {
+            return self.fallback(path);
+        };
         by_method
             .iter()
             .find(|(known, text, _)| *known == method && (method != Method::Other || text == name))
             .map_or(otherwise, |(.., endpoint)| endpoint)
+    }
+
+    #[inline(never)]
+    fn search(&self, path: &str, params: &mut Params) -> Option<&Rc<Resource>> {
+        let found = match self.resources.at(path) {
+            Ok(found) => found,
+            Err(_) => return self.search(&with_upper_case_escapes(path)?, params),
+        };
+        for (_, value) in found.params.iter() {
+            let start = value.as_ptr().addr() - path.as_ptr().addr();
+            params.push((start as u32, (start + value.len()) as u32));
+        }
+        Some(found.value)
     }
 
     #[cold]
@@ -136,7 +150,10 @@ impl Builder<'_> {
         })
     }
 
-    fn resources(&self) -> Result<matchit::Router<Rc<Resource>>> {
+    fn resources(
+        &self,
+        fixed: &mut foldhash::HashMap<Box<str>, Rc<Resource>>,
+    ) -> Result<matchit::Router<Rc<Resource>>> {
         let mut resources = matchit::Router::new();
         let mut wildcards = Vec::new();
         for (pattern, routes) in &self.patterns {
@@ -155,6 +172,9 @@ impl Builder<'_> {
                         .at(first.handler.site),
                 }
             })?;
+            if !pattern.contains(['{', '}']) {
+                fixed.insert(as_sent(pattern).into(), resource.clone());
+            }
             wildcards
                 .extend(pattern.rsplit_once("{*").map(|(before, _)| (as_sent(before), resource)));
         }
@@ -205,6 +225,15 @@ fn not_allowed(allowed: String) -> Route {
 fn as_sent(pattern: &str) -> String {
     const ENCODED: &AsciiSet = &CONTROLS.add(b' ');
     utf8_percent_encode(pattern, ENCODED).to_string()
+}
+
+/// The path with its escapes as patterns have them, unless they already are.
+fn with_upper_case_escapes(path: &str) -> Option<String> {
+    let mut upper = path.contains('%').then(|| path.to_owned())?;
+    for (index, _) in path.match_indices('%') {
+        upper.get_mut(index + 1..index + 3).map(str::make_ascii_uppercase);
+    }
+    (upper != path).then_some(upper)
 }
 
 fn check_pattern(pattern: &str, site: &'static Location<'static>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! From input to handlers.
 
 use super::session::{Link, OUTPUT_HIGH_WATER, Pending, Session};
-use crate::codec::{BodyDecoder, Framing, Head, Method, Refusal, field_space};
+use crate::codec::{BodyDecoder, FieldSpace, Framing, Head, Method, Refusal, with_field_space};
 use crate::message::{Exchange, Params, RouteInfo, Stage};
 use crate::metrics::{Ending, Limit};
 use crate::net::with_read_buffer;
@@ -112,13 +112,23 @@ impl Session {
 
     /// Takes requests from the front of `input` for as long as it may.
     fn use_input(&mut self, input: &mut &[u8], link: &mut Link) -> Result<(), Ending> {
-        let limits = &link.service.limits;
-        let mut space = field_space();
+        with_field_space(link.service.limits.head_fields, |space| {
+            self.take_requests(input, space, link)
+        })
+    }
+
+    #[inline]
+    fn take_requests<'b>(
+        &mut self,
+        input: &mut &'b [u8],
+        space: &mut FieldSpace<'b>,
+        link: &mut Link,
+    ) -> Result<(), Ending> {
         self.starved = false;
         while !input.is_empty() && self.budget > 0 && self.wants_input() {
             let step = if matches!(self.reading, Reading::Head) {
                 self.heads.skip_empty_lines(input);
-                match self.heads.decode(input, &mut space, limits.head_size, limits.head_fields) {
+                match self.heads.decode(input, space, link.service.limits.head_size) {
                     Ok(Some(head)) => self.begin_request(&head, input, link),
                     Ok(None) => {
                         self.starved = true;
@@ -132,7 +142,9 @@ impl Session {
             if let Err(refusal) = step {
                 self.refuse_input(refusal, link);
             }
-            self.write_answers(link)?;
+            if self.is_answering() {
+                self.write_answers(link)?;
+            }
         }
         if matches!(self.reading, Reading::Stopped) && !input.is_empty() {
             self.must_linger = true;
@@ -181,7 +193,10 @@ impl Session {
             return self.begin_body(head, &request, endpoint, pending, link);
         }
         self.end_request(head.keep_alive);
-        self.dispatch(endpoint, &request, pending, link);
+        endpoint.run(&request);
+        // The request must go first, or the exchange could not be used again.
+        drop(request);
+        self.await_answer(pending, link);
         Ok(())
     }
 
@@ -205,7 +220,8 @@ impl Session {
                 Reading::Streaming(Box::new(Streaming { decoder, writer, exchange, keep_alive }));
             // A body of no bytes is over already.
             self.read_body(&mut &[][..], link)?;
-            self.dispatch(endpoint, request, pending, link);
+            endpoint.run(request);
+            self.await_answer(pending, link);
         } else {
             let expected = if let Framing::Length(length) = head.framing { length } else { 0 };
             let body = Vec::with_capacity(expected.min(RESERVE_LIMIT) as usize);
@@ -249,7 +265,9 @@ impl Session {
                 let Buffering { body, mut request, endpoint, mut pending, .. } = *buffering;
                 request.set_body(body.into());
                 pending.heard = Time::recent();
-                self.dispatch(&endpoint, &request, pending, link);
+                endpoint.run(&request);
+                drop(request);
+                self.await_answer(pending, link);
             }
             Reading::Streaming(streaming) => streaming.writer.end(),
             _ => {}
@@ -265,20 +283,18 @@ impl Session {
         }
     }
 
+    /// Takes a request whose handler has run.
     #[inline]
-    fn dispatch(
-        &mut self,
-        endpoint: &Rc<Endpoint>,
-        request: &Request,
-        pending: Pending,
-        link: &Link,
-    ) {
-        self.queue.push_back(pending);
-        endpoint.run(request);
-        let exchange = &request.exchange;
+    fn await_answer(&mut self, pending: Pending, link: &Link) {
+        let exchange = &pending.exchange;
+        if exchange.stage.get() == Stage::Answered && !exchange.has_extras() && !self.is_answering()
+        {
+            return self.write_answer(pending, link);
+        }
         if exchange.stage.get() != Stage::Answered || exchange.has_extras() {
             exchange.wake_with(link.socket.waker());
         }
+        self.queue.push_back(pending);
     }
 
     #[cold]

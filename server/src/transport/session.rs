@@ -88,13 +88,17 @@ impl Session {
         self.budget = REQUESTS_PER_TURN;
         self.progress = Progress::default();
 
-        self.write_answers(link)?;
+        if self.is_answering() {
+            self.write_answers(link)?;
+        }
         if self.output.len() >= OUTPUT_HIGH_WATER {
             self.flush(link)?;
         }
         self.read_requests(link)?;
-        self.check_exchanges(link)?;
-        self.write_answers(link)?;
+        if self.is_answering() || self.owes_continue {
+            self.check_exchanges(link)?;
+            self.write_answers(link)?;
+        }
         self.flush(link)?;
         self.arrange_next_turn(link);
         Ok(())
@@ -111,11 +115,8 @@ impl Session {
     }
 
     /// Acts on what handlers have asked of the connection.
-    #[inline]
+    #[inline(never)]
     fn check_exchanges(&self, link: &Link) -> Result<(), Ending> {
-        if !self.is_answering() {
-            return Ok(());
-        }
         for exchange in self.exchanges() {
             if link.service.is_closing() {
                 exchange.announce_shutdown();

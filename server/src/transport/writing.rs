@@ -62,7 +62,7 @@ impl Session {
     }
 
     #[inline]
-    fn write_answer(&mut self, pending: Pending, link: &Link) {
+    pub fn write_answer(&mut self, pending: Pending, link: &Link) {
         let Pending { exchange, route, method, is_1_0, began, .. } = pending;
         let service = link.service;
         let mut reply = exchange.reply.borrow_mut();

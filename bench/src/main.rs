@@ -1,0 +1,34 @@
+//! In-process benchmarks: `cargo run --release -p bench [loop | requests]`.
+
+mod event_loop;
+mod on_rondel;
+mod on_tokio;
+mod requests;
+
+use rondel::{Error, Result};
+use std::time::{Duration, Instant};
+
+fn main() -> Result<()> {
+    // A million callbacks in one phase are a slow iteration, and are meant to be.
+    rondel::health::set_threshold(Duration::from_secs(60));
+    match std::env::args().nth(1).as_deref() {
+        Some("loop") => event_loop::report(),
+        Some("requests") => requests::report(),
+        None => event_loop::report().and_then(|()| requests::report()),
+        Some(_) => Err(Error::new("the benchmarks are `loop` and `requests`")),
+    }
+}
+
+/// The least time for one of the `count` operations of `run`, in nanoseconds, over a second of runs.
+fn nanos_each(count: usize, mut run: impl FnMut() -> Result<()>) -> Result<f64> {
+    let (began, mut least) = (Instant::now(), Duration::MAX);
+    for runs in 1.. {
+        let start = Instant::now();
+        run()?;
+        least = least.min(start.elapsed());
+        if runs >= 3 && began.elapsed() > Duration::from_secs(1) {
+            break;
+        }
+    }
+    Ok(least.as_nanos() as f64 / count as f64)
+}

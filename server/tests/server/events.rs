@@ -1,0 +1,61 @@
+use crate::*;
+
+fn room() -> (Bench, Broadcast) {
+    let (mut app, room) = (basic_app(), Broadcast::new());
+    let subscribers = room.clone();
+    app.get("/events", move |_, res| {
+        res.on_close(|reason| note(reason.name()));
+        subscribers.subscribe(res.events());
+    });
+    (Bench::new(app), room)
+}
+
+#[test]
+fn text_stays_inside_its_event() {
+    let mut app = App::new();
+    app.get("/", |_, res| {
+        let events = res.events();
+        events.send(Event::new(" a\r\nb\r\n\nid: 9\r").name("x\ndata: y").id("1\r"));
+        events.send("");
+    });
+    let expected =
+        "id: 1\nevent: xdata: y\ndata:  a\ndata: b\ndata: \ndata: id: 9\ndata: \n\ndata: \n\n";
+    assert_eq!(Bench::new(app).get("/").send().unwrap().text(), expected);
+}
+
+#[test]
+fn a_quiet_stream_is_kept_alive_and_closes_once_when_its_client_leaves() {
+    let (bench, room) = room();
+    let mut answer = bench.get("/events").open().unwrap();
+    assert_eq!(answer.header("content-type"), Some("text/event-stream"));
+    assert_eq!(answer.next_chunk().unwrap(), Some(&b":\n\n"[..]));
+    drop(answer);
+    bench.settle();
+    assert_eq!((notes().as_str(), room.subscribers()), ("client_left", 0));
+    bench.pass(seconds(100));
+    assert_eq!(notes(), "");
+}
+
+#[test]
+fn a_slow_subscriber_is_dropped_and_holds_up_nobody() {
+    let (bench, room) = room();
+    let (slow, quick) = (bench.raw(get("/events")), bench.raw(get("/events")));
+    slow.flow.pause();
+    bench.settle();
+    for _ in 0..100 {
+        room.send("x".repeat(50_000));
+        bench.pass(Duration::from_millis(50));
+        assert!(quick.text().ends_with("x\n\n\r\n"));
+    }
+    assert_eq!((notes().as_str(), room.subscribers()), ("cut", 1));
+}
+
+#[test]
+fn a_burst_does_not_drop_a_subscriber_that_is_keeping_up() {
+    let (bench, room) = room();
+    let raw = bench.raw(get("/events"));
+    bench.settle();
+    (0..3).for_each(|_| room.send("x".repeat(1_000_000)));
+    assert!(raw.text().len() > 3_000_000);
+    assert_eq!(room.subscribers(), 1);
+}

@@ -1,0 +1,198 @@
+use crate::*;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// A folder served under `/s`, reached through a link as after a deploy.
+struct Site {
+    bench: Bench,
+    home: tempfile::TempDir,
+}
+
+impl Site {
+    fn new(configure: fn(Files) -> Files) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        std::fs::create_dir(home.path().join("v1")).unwrap();
+        symlink("v1", home.path().join("current")).unwrap();
+        let mut app = basic_app();
+        app.files("/s", configure(Files::new(home.path().join("current")).unwrap()));
+        let folder = home.path().join("current");
+        app.get("/download/{name}", move |req, res| {
+            let name: String = req.param("name")?;
+            set_immediate({
+                let path = folder.join(&name);
+                move || res.download(path, &name)
+            });
+            Ok(())
+        });
+        Self { bench: Bench::new(app), home }
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.home.path().join("current").join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, contents).unwrap();
+        path
+    }
+
+    fn with(&self, target: &str, name: &str, value: &str) -> testing::TestResponse {
+        self.bench.get(target).header(name, value).send().unwrap()
+    }
+}
+
+fn set_modified(path: &Path, time: SystemTime) {
+    std::fs::File::open(path).unwrap().set_modified(time).unwrap();
+}
+
+#[test]
+fn a_rewritten_file_or_a_swapped_folder_is_never_stale() {
+    let site = Site::new(|files| files);
+    let mut tag = String::from("\"none\"");
+    for contents in ["one", "two", "six"] {
+        // The same size and time, as a reproducible build gives.
+        set_modified(&site.write("a.txt", contents), UNIX_EPOCH);
+        let answer = site.with("/s/a.txt", "if-none-match", &tag);
+        assert_eq!(answer.text(), contents);
+        tag = answer.header("etag").unwrap().into();
+    }
+    site.write("../v2/a.txt", "ten");
+    symlink("v2", site.home.path().join("next")).unwrap();
+    std::fs::rename(site.home.path().join("next"), site.home.path().join("current")).unwrap();
+    assert_eq!(site.bench.fetch("/s/a.txt"), "200 ten");
+}
+
+#[test]
+fn nothing_outside_hidden_or_special_is_served() {
+    let site = Site::new(|files| files);
+    let secret = site.write("../secret", "secret");
+    let folder = site.write(".well-known/key", "public").parent().unwrap().with_file_name("");
+    site.write(".env", "secret");
+    site.write("a/.git/config", "secret");
+    symlink(&secret, folder.join("absolute")).unwrap();
+    symlink("..", folder.join("up")).unwrap();
+    symlink("loop", folder.join("loop")).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, folder.join("fifo"), 0o644.into()).unwrap();
+    let long = "n".repeat(5000);
+    let paths = [
+        "../secret",
+        "%2e%2e%2Fsecret",
+        ".env",
+        "a/%2Egit/config",
+        "absolute",
+        "up/secret",
+        "loop",
+        "fifo",
+        "a/",
+        "a%00",
+        ".well-known/key/x",
+        &long,
+        secret.to_str().unwrap(),
+    ];
+    for path in paths {
+        assert_eq!(site.bench.fetch(&format!("/s/{path}")), "404 Not Found", "{path}");
+    }
+    assert_eq!(site.bench.fetch("/s/.well-known/key"), "200 public");
+    assert!(site.bench.fetch("/download/..%2Fsecret").starts_with("403"));
+}
+
+#[test]
+fn ranges_and_conditions_follow_the_standard_in_memory_and_on_disk() {
+    let site = Site::new(|files| files.cache_control("max-age=60"));
+    for length in [26, 3_000_000] {
+        let contents: String = ('a'..='z').cycle().take(length).collect();
+        site.write("f.txt", &contents);
+        let whole = site.bench.get("/s/f.txt").send().unwrap();
+        assert!(whole.text() == contents && whole.header("cache-control") == Some("max-age=60"));
+        let (tag, date) = (whole.header("etag").unwrap(), whole.header("last-modified").unwrap());
+        let status = |name, value: &str| site.with("/s/f.txt", name, value).status();
+        assert_eq!(status("If-None-Match", &format!("\"x\", W/{tag}")), 304);
+        assert_eq!(
+            [status("if-modified-since", date), status("if-modified-since", "junk")],
+            [304, 200]
+        );
+        assert_eq!([status("if-match", tag), status("if-match", "\"x\"")], [200, 412]);
+        assert_eq!(status("if-unmodified-since", "Mon, 01 Jan 2001 00:00:00 GMT"), 412);
+
+        let tail = site.with("/s/f.txt", "Range", &format!("bytes={}-99999999", length - 2));
+        assert_eq!((tail.status(), tail.text()), (206, &contents[length - 2..]));
+        assert_eq!(
+            tail.header("content-range").unwrap(),
+            format!("bytes {}-{}/{length}", length - 2, length - 1)
+        );
+        let past = site.with("/s/f.txt", "range", &format!("bytes={length}-"));
+        assert_eq!(
+            (past.status(), past.header("content-range").unwrap()),
+            (416, &*format!("bytes */{length}"))
+        );
+        let if_range =
+            |tag| site.bench.get("/s/f.txt").header("range", "bytes=1-2").header("if-range", tag);
+        assert_eq!(summary(if_range(tag)), "206 bc");
+        assert_eq!(if_range("\"x\"").send().unwrap().status(), 200);
+    }
+    site.write("empty", "");
+    assert_eq!(
+        ["bytes=0-", "bytes=-1"].map(|range| site.with("/s/empty", "range", range).status()),
+        [416, 200]
+    );
+}
+
+#[test]
+fn folders_have_an_index_and_a_single_page_catches_only_navigation() {
+    let site = Site::new(|files| files.single_page("index.html").cache_control("immutable"));
+    set_modified(&site.write("index.html", "app"), UNIX_EPOCH - seconds(1000));
+    site.write("docs/index.html", "docs");
+    assert_eq!(["/s/", "/s/docs/"].map(|target| site.bench.fetch(target)), ["200 app", "200 docs"]);
+    for (target, location) in [("/s/docs?a=1", "./docs/?a=1"), ("/s", "./s/")] {
+        let answer = site.bench.get(target).send().unwrap();
+        assert_eq!((answer.status(), answer.header("location")), (301, Some(location)));
+    }
+    let page = site.with("/s/users/7", "accept", "text/html,*/*");
+    assert_eq!((page.text(), page.header("cache-control")), ("app", Some("no-cache")));
+    assert_eq!(page.header("content-type"), Some("text/html; charset=utf-8"));
+    assert_eq!(site.with("/s/gone.js", "accept", "*/*").status(), 404);
+}
+
+#[test]
+fn a_precompressed_file_is_sent_unless_it_is_older() {
+    let site = Site::new(|files| files);
+    let [plain, br, _] = [("a.css", "plain"), ("a.css.br", "brotli"), ("a.css.gz", "gzip")]
+        .map(|(n, c)| site.write(n, c));
+    set_modified(&plain, UNIX_EPOCH + seconds(100));
+    let answers = ["gzip, br", "gzip, br;q=0", "zstd"]
+        .map(|accept| site.with("/s/a.css", "accept-encoding", accept));
+    assert_eq!(
+        answers.each_ref().map(|a| (a.text(), a.header("content-encoding"))),
+        [("brotli", Some("br")), ("gzip", Some("gzip")), ("plain", None)]
+    );
+    assert!(answers.iter().all(|a| a.header("content-type") == Some("text/css; charset=utf-8")));
+    assert_ne!(answers[0].header("etag"), answers[2].header("etag"));
+    set_modified(&br, UNIX_EPOCH + seconds(99));
+    assert_eq!(site.with("/s/a.css", "accept-encoding", "br").text(), "plain");
+}
+
+#[test]
+fn a_download_may_have_any_name_and_honours_ranges_when_deferred() {
+    let site = Site::new(|files| files);
+    site.write("東 \"a\"\n.txt", "contents");
+    let answer = site.with("/download/%E6%9D%B1%20%22a%22%0A.txt", "range", "bytes=-4");
+    assert_eq!(
+        (answer.text(), answer.header("cache-control")),
+        ("ents", Some("private, no-cache"))
+    );
+    let expected =
+        "attachment; filename=\"_ _a__.txt\"; filename*=UTF-8''%E6%9D%B1%20%22a%22%0A.txt";
+    assert_eq!(answer.header("content-disposition"), Some(expected));
+    let missing = site.bench.get("/download/none").send().unwrap();
+    assert_eq!((missing.status(), missing.header("content-disposition")), (404, None));
+}
+
+#[test]
+fn a_file_truncated_while_it_is_sent_cuts_the_answer() {
+    let site = Site::new(|files| files);
+    let path = site.write("large", vec![0; 20_000_000]);
+    let mut answer = site.bench.get("/s/large").open().unwrap();
+    std::fs::File::create(path).unwrap();
+    let end = std::iter::repeat_with(|| answer.next_chunk().map(|chunk| chunk.is_some()))
+        .find(|more| !matches!(more, Ok(true)));
+    assert!(end.unwrap().is_err() && answer.body().len() < 20_000_000);
+}

@@ -1,0 +1,214 @@
+use crate::*;
+
+#[test]
+fn oversized_input_is_refused_and_counted() {
+    let mut app = basic_app();
+    app.post("/roomy", |req, res| res.json(&req.body().len())).body_limit(2 << 20);
+    let bench = Bench::new(app);
+    let fields = |count| post("/echo", &vec!["X: 1"; count].join("\r\n"));
+    let body =
+        |target, length| post(target, &format!("Content-Length: {length}")) + &"b".repeat(length);
+    for (request, expected) in [
+        (get(&"/a".repeat(20_000)), "414"),
+        (post("/echo", &format!("X: {}", "a".repeat(33_000))), "431"),
+        ("\r\n".repeat(17_000), "431"),
+        (fields(127), "200"),
+        (fields(128), "431"),
+        (body("/echo", (1 << 20) + 1), "413"),
+        (body("/roomy", (1 << 20) + 1), "200"),
+    ] {
+        assert_eq!(&bench.raw(request).answers()[..3], expected);
+    }
+    assert_eq!(
+        ["head_size", "head_fields", "body_size"].map(|limit| bench.fired(limit)),
+        [3.0, 1.0, 1.0]
+    );
+}
+
+#[test]
+fn the_head_limits_can_be_raised() {
+    let mut app = basic_app();
+    (app.limits().head_fields, app.limits().head_size) = (2000, 1 << 20);
+    let request = post("/echo", &vec![format!("X: {:100}a", ""); 1500].join("\r\n"));
+    assert_eq!(Bench::new(app).raw(request).answers(), "200 ");
+}
+
+#[test]
+fn an_idle_connection_outlasts_a_balancers_minute_and_then_closes() {
+    let bench = Bench::new(basic_app());
+    let raw = bench.raw(get("/hello") + "\r\n");
+    for _ in 0..3 {
+        assert_eq!(raw.answers(), "200 hello");
+        bench.pass(seconds(61));
+        raw.send(get("/hello"));
+    }
+    assert_eq!(raw.answers(), "200 hello");
+    bench.pass(seconds(76));
+    assert_eq!((raw.answers().as_str(), bench.fired("idle_timeout")), ("end", 1.0));
+}
+
+#[test]
+fn hundreds_of_dribbled_heads_get_408_at_thirty_seconds() {
+    let bench = Bench::new(basic_app());
+    let clients: Vec<_> = (0..200).map(|_| bench.raw("GET /hello HTTP/1.1\r\nX: ")).collect();
+    for _ in 0..3 {
+        bench.pass(seconds(9));
+        assert!(clients.iter().all(|raw| raw.send("a").answers().is_empty()));
+    }
+    assert_eq!(bench.fetch("/hello"), "200 hello");
+    bench.pass(seconds(4));
+    assert!(
+        clients.iter().all(|raw| raw.answers() == "408 the request's head took too long | end")
+    );
+    assert_eq!(bench.fired("head_timeout"), 200.0);
+}
+
+#[test]
+fn a_body_may_be_slow_but_not_stop() {
+    let mut app = basic_app();
+    app.post("/stream", |req, res| {
+        req.stream().collect(9).then(|all| all.map(|all| res.send(all)))
+    })
+    .stream_body(9);
+    let bench = Bench::new(app);
+    for target in ["/echo", "/stream"] {
+        let raw = bench.raw(post(target, "Content-Length: 3"));
+        for byte in ["a", "b", "c"] {
+            bench.pass(seconds(59));
+            raw.send(byte);
+        }
+        assert_eq!(raw.answers(), "200 abc");
+        raw.send(post(target, "Content-Length: 3") + "a");
+        bench.pass(seconds(61));
+        assert_eq!(raw.answers(), "408 the request's body took too long | end");
+    }
+    assert_eq!(bench.fired("body_timeout"), 2.0);
+}
+
+#[test]
+fn a_handler_that_does_not_answer_gives_503_and_the_connection_goes_on() {
+    let mut app = basic_app();
+    app.get("/patient", |_, res| _ = set_timeout(seconds(90), || res.send("at last")))
+        .timeout(seconds(100));
+    let bench = Bench::new(app);
+    let raw = bench.raw(get("/delay/70") + &get("/patient"));
+    bench.pass(seconds(61));
+    assert_eq!(
+        (raw.answers().as_str(), notes().as_str()),
+        ("503 Service Unavailable", "timed_out")
+    );
+    bench.pass(seconds(30));
+    assert_eq!((raw.answers().as_str(), bench.fired("handler_timeout")), ("200 at last", 1.0));
+}
+
+#[test]
+fn a_refused_upload_is_drained_for_five_seconds() {
+    let mut app = basic_app();
+    app.on_disconnect(|_, reason| note(reason.name()));
+    let bench = Bench::new(app);
+    let raw = bench.raw(post("/echo", "Content-Length: 99999999"));
+    for _ in 0..4 {
+        raw.send([0; 100_000]);
+        bench.pass(seconds(1));
+    }
+    assert!(raw.answers().starts_with("413") && raw.writer.buffered() == 0 && notes().is_empty());
+    bench.pass(seconds(2));
+    assert_eq!((notes().as_str(), bench.fired("linger_timeout")), ("cut", 1.0));
+    assert_eq!(bench.metric("rondel_http_connections_closed_total{reason=\"refused\"}"), 1.0);
+}
+
+#[test]
+fn the_loops_own_stall_is_not_blamed_on_a_client_whose_bytes_were_waiting() {
+    use std::io::{Read, Write};
+    let mut app = basic_app();
+    let limit = Duration::from_millis(200);
+    (app.limits().idle_timeout, app.limits().head_timeout) = (limit, limit);
+    let address = app.listen("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let request = "GET /hello HTTP/1.0\r\n\r\n";
+    let mut clients = [0, 5].map(|sent| (std::net::TcpStream::connect(address).unwrap(), sent));
+    clients
+        .iter_mut()
+        .for_each(|(client, sent)| client.write_all(&request.as_bytes()[..*sent]).unwrap());
+    (0..2).for_each(|_| _ = reactor::run_nowait().unwrap());
+
+    clients
+        .iter_mut()
+        .for_each(|(client, sent)| client.write_all(&request.as_bytes()[*sent..]).unwrap());
+    next_tick(move || std::thread::sleep(limit * 2));
+    (0..3).for_each(|_| _ = reactor::run_nowait().unwrap());
+    for (mut client, _) in clients {
+        let mut answer = String::new();
+        client.read_to_string(&mut answer).unwrap();
+        assert!(answer.ends_with("hello"), "{answer}");
+    }
+}
+
+#[test]
+fn large_answers_to_a_slow_reader_pause_the_parsing_and_then_resume() {
+    let mut app = App::new();
+    let served = app.state(0);
+    app.get("/", move |_, res| {
+        served.with(|served| *served += 1);
+        res.send(vec![b'x'; 100_000]);
+    });
+    let bench = Bench::new(app);
+    let raw = bench.raw(get("/").repeat(300));
+    raw.flow.pause();
+    bench.pass(seconds(10));
+    assert!(served.get() < 20);
+    raw.flow.resume();
+    let mut answers = 0;
+    while answers < 300 {
+        answers += raw.text().matches("HTTP/1.1 200").count();
+    }
+    assert_eq!(served.get(), 300);
+}
+
+#[test]
+fn a_connection_that_pipelines_flat_out_does_not_delay_the_rest() {
+    let mut app = App::new();
+    let served = app.state(0);
+    app.get("/", move |_, res| {
+        res.json(&served.with(|served| std::mem::replace(served, *served + 1)))
+    });
+    let bench = Bench::new(app);
+    let _flood = bench.raw(get("/").repeat(5000));
+    assert!(bench.get("/").send().unwrap().json::<u32>().unwrap() < 500);
+}
+
+#[test]
+fn past_the_memory_ceiling_the_stillest_connections_give_way() {
+    let mut app = basic_app();
+    app.limits().buffered_bytes = 3 << 20;
+    let bench = Bench::new(app);
+    let upload = || {
+        let raw = bench.raw(post("/echo", "Content-Length: 1000000") + &"b".repeat(999_999));
+        bench.pass(seconds(1));
+        raw
+    };
+    let deaf = bench.raw(get("/large"));
+    deaf.flow.pause();
+    let uploads = [(); 4].map(|()| upload());
+    assert_eq!(uploads[0].answers(), "503 Service Unavailable | end");
+    assert!(uploads[3].send("b").answers().starts_with("200 bbb"));
+    deaf.flow.resume();
+    assert!(deaf.text().len() < 1 << 20 && deaf.ended.get());
+    assert!(bench.fired("buffered_bytes") >= 2.0);
+}
+
+#[test]
+fn at_the_connection_limit_clients_wait_in_the_backlog() {
+    let mut app = basic_app();
+    app.limits().connections = 2;
+    let bench = Bench::new(app);
+    let address = bench.server().listen("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let mut clients = [(); 3].map(|()| net::connect(&address).wait().unwrap()).into_iter();
+    let (first, _second, third) = (clients.next(), clients.next(), clients.next().unwrap());
+    third.writer.write("GET /hello HTTP/1.0\r\n\r\n");
+    third.reader.collect(999).then(|answer| answer.map(|answer| note(answer.ends_with(b"hello"))));
+    bench.pass(seconds(1));
+    assert_eq!(notes(), "");
+    drop(first);
+    bench.pass(seconds(1));
+    assert!(notes() == "true" && bench.fired("connections") >= 1.0);
+}
