@@ -46,7 +46,8 @@ impl CallbackTime {
         Self { origin, duration: Duration::from_nanos(nanos), calls: 1 }
     }
 
-    pub(super) fn place(&self) -> Place {
+    /// Where these callbacks are in the program.
+    pub fn place(&self) -> Place {
         let Origin { kind, site, context } = self.origin;
         Place { label: context.label, kind, file: site.file(), line: site.line() }
     }

@@ -2,7 +2,7 @@
 
 use super::text::{Labels, Page};
 use super::{Ending, Fleet, Limit, LoopStats, RouteStats};
-use crate::health::{Counter, Phase, Snapshot};
+use crate::health::{Counter, OngoingStall, Phase, Place, Snapshot};
 use crate::lock;
 use crate::pool::{JobKind, JobStats, Pool};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ struct Reading {
     labels: Labels,
     stats: Arc<LoopStats>,
     health: Snapshot,
+    stall: Option<OngoingStall>,
     routes: Vec<(Labels, Arc<RouteStats>)>,
 }
 
@@ -31,7 +32,13 @@ pub(super) fn render(fleet: &Fleet) -> String {
             if fleet.size() > 1 { Labels::default().and("loop", index) } else { Labels::default() };
         let routes = stats.used_routes().into_iter();
         let routes = routes.map(|(pattern, route)| (labels.and("route", pattern), route)).collect();
-        Reading { labels, health: stats.health.snapshot(), routes, stats }
+        Reading {
+            labels,
+            health: stats.health.snapshot(),
+            stall: stats.health.ongoing_stall(),
+            routes,
+            stats,
+        }
     };
     let loops: Vec<_> = fleet.loops().into_iter().map(read).collect();
     let mut page = Page::default();
@@ -47,8 +54,11 @@ pub(super) fn render(fleet: &Fleet) -> String {
     page.text
 }
 
-#[rustfmt::skip]
-fn event_loops(mut each: Each<Reading>) {
+fn at(labels: &Labels, Place { label, kind, file, line }: &Place) -> Labels {
+    labels.and("route", label.text()).and("kind", kind.name()).and("site", format!("{file}:{line}"))
+}
+
+#[rustfmt::skip] fn event_loops(mut each: Each<Reading>) {
     each.metric("histogram", "rondel_loop_iteration_seconds", "Busy time of each iteration.",
         |page, it| page.durations(&it.labels, &it.health.iterations));
     each.metric("gauge", "rondel_loop_recent_iteration_seconds", "Iteration time over the last minute.",
@@ -57,13 +67,13 @@ fn event_loops(mut each: Each<Reading>) {
         |page, it| page.sample(&it.labels, it.health.slow_iterations));
     each.metric("counter", "rondel_loop_slow_callbacks_total", "Callbacks to blame for slow iterations.",
         |page, it| for (place, count) in &it.health.slow_callbacks {
-            let labels = it.labels.and("route", place.label.text()).and("kind", place.kind.name());
-            page.sample(&labels.and("site", format_args!("{}:{}", place.file, place.line)), count);
+            page.sample(&at(&it.labels, place), count);
         });
     each.metric("gauge", "rondel_loop_current_stall_seconds", "Length of the slow iteration under way.",
-        |page, it| {
-            let stall = it.stats.health.ongoing_stall();
-            page.sample(&it.labels, stall.map_or(0.0, |stall| stall.duration.as_secs_f64()));
+        |page, it| page.sample(&it.labels, it.stall.map_or(0.0, |stall| stall.duration.as_secs_f64())));
+    each.metric("gauge", "rondel_loop_current_callback_seconds", "Run time of the callback that is blocking the loop.",
+        |page, it| if let Some(culprit) = it.stall.and_then(|stall| stall.culprit) {
+            page.sample(&at(&it.labels, &culprit.place()), culprit.duration.as_secs_f64());
         });
     each.metric("counter", "rondel_loop_busy_seconds_total", "Time spent outside the wait in poll.",
         |page, it| page.sample(&it.labels, it.health.iterations.sum.as_secs_f64()));

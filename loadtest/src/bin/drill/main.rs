@@ -1,0 +1,83 @@
+//! Checks of the release testbed that need outside programs or a long time.
+
+mod monitoring;
+mod restarts;
+mod soak;
+mod system;
+
+use clap::Parser;
+use loadtest::process::{Process, build_testbed, free_port, raise_descriptor_limit};
+use rondel::{Error, Result};
+use std::path::Path;
+use std::process::Command;
+
+/// Runs one drill against the release testbed, on loopback.
+#[derive(Parser)]
+enum Drill {
+    /// One read and one write for a batch, and none when idle (strace)
+    Syscalls,
+    /// `/resolve` against a real name server (dnsmasq)
+    Dns,
+    /// The metrics, alert rules and dashboard queries (prometheus)
+    Prometheus,
+    /// The live page in a browser (chromium)
+    Page,
+    /// The manual's configuration for a proxy (nginx)
+    Nginx,
+    /// Two instances restarted in turn behind a balancer, under load (haproxy, wrk)
+    Rolling,
+    /// One instance restarted on an inherited socket, under load (wrk)
+    Inherited,
+    /// Memory for an idle connection
+    Idle,
+    /// Mixed requests and aborts on 10,000 connections
+    Soak {
+        /// For how long
+        #[arg(long, default_value_t = 300)]
+        seconds: u64,
+    },
+}
+
+fn main() -> Result<()> {
+    let drill = Drill::parse();
+    raise_descriptor_limit()?;
+    let testbed = &build_testbed()?;
+    match drill {
+        Drill::Syscalls => system::syscalls(testbed),
+        Drill::Dns => system::dns(testbed),
+        Drill::Prometheus => monitoring::prometheus(testbed),
+        Drill::Page => monitoring::page(testbed),
+        Drill::Nginx => restarts::nginx(testbed),
+        Drill::Rolling => restarts::rolling(testbed),
+        Drill::Inherited => restarts::inherited(testbed),
+        Drill::Idle => soak::idle(testbed),
+        Drill::Soak { seconds } => soak::soak(testbed, seconds),
+    }
+}
+
+/// A running testbed.
+struct Instance {
+    process: Process,
+    port: u16,
+    admin: u16,
+}
+
+impl Instance {
+    fn start(testbed: &Path, settings: &[(&str, &str)]) -> Result<Self> {
+        Self::start_on(testbed, settings, free_port(), free_port())
+    }
+
+    fn start_on(testbed: &Path, settings: &[(&str, &str)], port: u16, admin: u16) -> Result<Self> {
+        let mut command = Command::new(testbed);
+        command.envs(settings.iter().copied()).env("ADMIN_PORT", admin.to_string());
+        let process = Process::serve(&mut command, port)?;
+        loadtest::http::get(port, "/plaintext").map(|_| Self { process, port, admin })
+    }
+}
+
+/// Prints what was seen, and fails unless it was as it should be.
+#[track_caller]
+fn check(is_right: bool, seen: impl std::fmt::Display) -> Result<()> {
+    println!("{}: {seen}", if is_right { "ok" } else { "WRONG" });
+    if is_right { Ok(()) } else { Err(Error::new("the drill failed")) }
+}
