@@ -39,13 +39,23 @@ pub fn failure(origin: Origin, failure: &Error) {
     error(format_args!("{origin} failed: {failure:?}"));
 }
 
+/// A subscriber's thread-locals may be gone by now, and the process may be about to end.
+pub(crate) fn failure_at_thread_exit(origin: Origin, failure: &Error) {
+    to_stderr("error", &OneLine(format_args!("{origin} failed: {failure:?}")));
+    flush();
+}
+
 fn fall_back(level: &str, message: &OneLine<'_>) {
-    static STDERR: LazyLock<io::Result<Sink>> = LazyLock::new(|| Sink::new(io::stderr()));
     if tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
-        match &*STDERR {
-            Ok(sink) => sink.write_line(format!("rondel: {level}: {message}").as_bytes()),
-            Err(_) => count_dropped(1),
-        }
+        to_stderr(level, message);
+    }
+}
+
+fn to_stderr(level: &str, message: &OneLine<'_>) {
+    static STDERR: LazyLock<io::Result<Sink>> = LazyLock::new(|| Sink::new(io::stderr()));
+    match &*STDERR {
+        Ok(sink) => sink.write_line(format!("rondel: {level}: {message}").as_bytes()),
+        Err(_) => count_dropped(1),
     }
 }
 

@@ -51,7 +51,7 @@ impl Origin {
     /// reported. Ticks and microtasks drain after it, unless another callback is the caller.
     #[inline]
     pub fn call<O: Outcome>(self, callback: impl FnOnce() -> O) {
-        Loop::with(|this| this.call(self, || callback().into_result()));
+        Loop::try_with(|this| this.call(self, || callback().into_result()));
     }
 
     /// Makes this the current origin, and returns the one that was.

@@ -8,6 +8,7 @@
 //! # Ok::<(), rondel_reactor::Error>(())
 //! ```
 
+use crate::callback::recurring::Recurring;
 use crate::net::{Readiness, Socket, Watcher};
 use crate::origin::{Kind, Origin};
 use crate::{Outcome, Result, lock};
@@ -51,7 +52,7 @@ pub struct SignalHandler(Rc<Handler>);
 struct Handler {
     origin: Origin,
     listening: RefCell<Option<(Vec<Subscription>, Socket)>>,
-    callback: RefCell<Box<dyn FnMut() -> Result<()>>>,
+    callback: Recurring<dyn FnMut() -> Result<()>>,
 }
 
 /// Runs `callback` when the process gets `signal`, in place of the signal's default action.
@@ -83,8 +84,11 @@ fn listen(
     callback: Box<dyn FnMut() -> Result<()>>,
 ) -> Result<SignalHandler> {
     let origin = Origin::detached(Kind::Signal);
-    let handler =
-        Rc::new(Handler { origin, listening: RefCell::default(), callback: callback.into() });
+    let handler = Rc::new(Handler {
+        origin,
+        listening: RefCell::default(),
+        callback: Recurring::new(callback),
+    });
     let (ours, theirs) = UnixStream::pair()?;
     let subscribe = |&signal| Subscription::new(signal, theirs.try_clone()?, heard.as_ref());
     let subscriptions = signals.iter().map(subscribe).collect::<io::Result<_>>()?;
@@ -99,6 +103,7 @@ impl SignalHandler {
     /// Stops listening. When a signal's last handler stops, its default action applies again.
     pub fn stop(&self) {
         self.0.listening.take();
+        self.0.callback.stop();
     }
 }
 
@@ -112,7 +117,7 @@ impl Watcher for Handler {
             }
         }
         if signalled {
-            self.origin.call(|| self.callback.borrow_mut()());
+            self.origin.call(|| self.callback.call(|callback| callback()));
         }
     }
 

@@ -5,10 +5,15 @@ use crate::net::Bound;
 use crate::pool::Pool;
 use crate::signal::{Signal, on_first_signal};
 use crate::{App, Error, Remote, Result, Server, lock, pool, set_timeout, state};
-use rondel_reactor::{log, net, on_prepare, stop};
-use std::cell::Cell;
+use rondel_reactor::{Hook, log, net, on_prepare, stop};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
+
+thread_local! {
+/// Watches a shutdown that is under way.
+ static SHUTDOWN: RefCell<Option<Hook>> = const { RefCell::new(None) };
+}
 
 /// Runs this thread's loop until nothing keeps it alive, then drops the [`State`](crate::State)s.
 ///
@@ -16,7 +21,7 @@ use std::sync::{Arc, Mutex};
 /// loop is stuck, and so does one that comes after this has returned.
 pub fn run() -> Result<()> {
     let signals = on_first_signal(&[Signal::Terminate, Signal::Interrupt], shut_down)?;
-    let result = rondel_reactor::run();
+    let result = run_loop();
     signals.stop();
     state::drop_all();
     result
@@ -24,14 +29,23 @@ pub fn run() -> Result<()> {
 
 /// As [`run`], leaving signals to the program.
 pub fn run_without_signals() -> Result<()> {
-    let result = rondel_reactor::run();
+    let result = run_loop();
     state::drop_all();
+    result
+}
+
+fn run_loop() -> Result<()> {
+    let result = rondel_reactor::run();
+    SHUTDOWN.take().inspect(Hook::stop);
     result
 }
 
 /// [Closes](Server::close) this loop's servers, waits for its pool jobs, and makes [`run`] return.
 /// Timers and tasks do not delay that.
 pub fn shut_down() {
+    if SHUTDOWN.with_borrow(Option::is_some) {
+        return;
+    }
     let servers = Server::all();
     let limit = servers.iter().map(Server::shutdown_timeout).max().unwrap_or_default();
     let open = Rc::new(Cell::new(servers.len()));
@@ -43,7 +57,7 @@ pub fn shut_down() {
     let late = is_late.clone();
     let deadline = set_timeout(limit, move || late.set(true));
     let service = net::Service::start();
-    on_prepare(move |hook| {
+    let hook = on_prepare(move |hook| {
         let _until_the_loop_stops = &service;
         let jobs = pool::outstanding();
         if open.get() == 0 && (jobs == 0 || is_late.get()) {
@@ -55,6 +69,7 @@ pub fn shut_down() {
             stop();
         }
     });
+    SHUTDOWN.set(Some(hook));
 }
 
 /// Serves one socket from `count` loops, each on a thread of its own with its own app from `build`.

@@ -1,10 +1,11 @@
 //! Running one callback: its origin, its time, its error, and the drain that follows it.
 
 pub(crate) mod panics;
+pub(crate) mod recurring;
 pub(crate) mod thunk;
 
 use crate::event_loop::Loop;
-use crate::origin::{Context, Kind, Origin};
+use crate::origin::{Kind, Origin};
 use crate::{Error, Result, log};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -69,7 +70,7 @@ pub(crate) struct Callbacks {
     pub between: Cell<bool>,
     task_steps: Cell<u32>,
     pub error_router: Cell<Option<ErrorRouter>>,
-    on_error: RefCell<Option<ErrorCallback>>,
+    on_error: RefCell<Option<(Origin, ErrorCallback)>>,
     pub fatal: Cell<Option<Error>>,
 }
 
@@ -93,13 +94,13 @@ impl Loop {
     #[inline]
     pub(crate) fn call(&self, origin: Origin, callback: impl FnOnce() -> Result<()>) {
         let outermost = self.callbacks.between.replace(false);
-        if !outermost {
-            self.meter.lap(Origin::current());
-        }
+        let callers_time = if outermost { 0 } else { self.meter.suspend() };
         self.invoke(origin, callback);
         if outermost {
             self.callbacks.between.set(true);
             self.drain();
+        } else {
+            self.meter.resume(callers_time);
         }
     }
 
@@ -108,17 +109,19 @@ impl Loop {
         self.call(callback.origin, || callback.work.call(()));
     }
 
-    /// Runs `work` under `origin`, with no drain.
+    /// Runs `work` under `origin`, with no drain, and returns its own time in nanoseconds.
     #[inline]
-    pub(crate) fn invoke(&self, origin: Origin, work: impl FnOnce() -> Result<()>) {
+    pub(crate) fn invoke(&self, origin: Origin, work: impl FnOnce() -> Result<()>) -> u64 {
         let outer = origin.make_current();
         self.meter.enter(origin);
-        if let Err(error) = panics::catch(work) {
+        let result = panics::catch(work);
+        let elapsed = self.meter.lap(origin);
+        if let Err(error) = result {
             self.report(origin, error);
         }
-        self.meter.lap(origin);
         self.meter.publish(outer);
         outer.make_current();
+        elapsed
     }
 
     #[inline]
@@ -152,13 +155,15 @@ impl Loop {
         let delivery = panics::catch(|| {
             match (router, on_error) {
                 (Some(router), _) => router(origin, error),
-                (None, Some(on_error)) => {
-                    // What the error callback schedules does not work for the callback that failed.
-                    Origin { context: Context::NONE, ..origin }.make_current();
+                (None, Some((own, on_error))) => {
+                    own.make_current();
+                    self.meter.enter(own);
                     on_error(error, origin);
+                    self.meter.lap(own);
                 }
                 (None, None) if self.has_service() => log::failure(origin, &error),
-                (None, None) => self.fail(origin, error),
+                (None, None) if self.is_running() => self.fail(origin, error),
+                (None, None) => report_later(origin, error),
             }
             Ok(())
         });
@@ -189,8 +194,7 @@ pub(crate) fn report_later(origin: Origin, error: Error) {
     impl Drop for Undelivered {
         fn drop(&mut self) {
             if let Some(error) = &self.1 {
-                log::failure(self.0, error);
-                log::flush();
+                log::failure_at_thread_exit(self.0, error);
             }
         }
     }
@@ -219,6 +223,8 @@ pub fn queue_microtask<O: Outcome>(callback: impl FnOnce() -> O + 'static) {
 ///
 /// Without one, such an error stops the loop and is returned by [`run`](crate::run), unless a
 /// [`Service`](crate::net::Service) is running: then it is logged.
+#[track_caller]
 pub fn on_error(callback: impl Fn(Error, Origin) + 'static) {
-    Loop::with(|this| this.callbacks.on_error.replace(Some(Rc::new(callback))));
+    let origin = Origin::detached(Kind::Listener);
+    Loop::with(|this| this.callbacks.on_error.replace(Some((origin, Rc::new(callback)))));
 }

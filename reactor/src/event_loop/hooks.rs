@@ -1,9 +1,10 @@
 //! Callbacks that run in every turn.
 
 use super::Loop;
+use crate::callback::recurring::Recurring;
 use crate::origin::{Kind, Origin};
 use crate::{Outcome, Result, queue_close};
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 
 #[derive(Default)]
@@ -31,8 +32,7 @@ type HookCallback = dyn FnMut(&Hook) -> Result<()>;
 struct Entry {
     origin: Origin,
     list: fn(&Hooks) -> &HookList,
-    stopped: Cell<bool>,
-    callback: RefCell<Box<HookCallback>>,
+    callback: Recurring<HookCallback>,
 }
 
 impl Hook {
@@ -44,8 +44,7 @@ impl Hook {
         let hook = Self(Rc::new(Entry {
             origin: Origin::detached(Kind::Hook),
             list,
-            stopped: Cell::new(false),
-            callback: RefCell::new(Box::new(move |hook| callback(hook).into_result())),
+            callback: Recurring::new(Box::new(move |hook| callback(hook).into_result())),
         }));
         Loop::with(|this| list(&this.hooks).0.borrow_mut().push(hook.clone()));
         hook
@@ -53,9 +52,9 @@ impl Hook {
 
     /// Stops the hook at once.
     pub fn stop(&self) {
-        self.0.stopped.set(true);
+        self.0.callback.stop();
         Loop::try_with(|this| {
-            (self.0.list)(&this.hooks).0.borrow_mut().retain(|hook| !hook.0.stopped.get());
+            (self.0.list)(&this.hooks).0.borrow_mut().retain(|hook| !hook.0.callback.is_stopped());
         });
     }
 
@@ -74,8 +73,8 @@ impl Loop {
             return;
         }
         let batch = list.0.borrow().clone();
-        for hook in batch.into_iter().filter(|hook| !hook.0.stopped.get()) {
-            self.call(hook.0.origin, move || hook.0.callback.borrow_mut()(&hook));
+        for hook in batch.into_iter().filter(|hook| !hook.0.callback.is_stopped()) {
+            self.call(hook.0.origin, move || hook.0.callback.call(|callback| callback(&hook)));
         }
     }
 }

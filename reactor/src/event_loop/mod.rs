@@ -41,11 +41,14 @@ pub(crate) struct Loop {
     stopping: Cell<bool>,
 }
 
-/// Whether a turn may sleep in poll.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Wait {
-    Allowed,
-    Never,
+/// How to run the loop.
+pub(crate) struct Plan<'a> {
+    /// Whether a timers phase comes ahead of the first turn.
+    pub timers_first: bool,
+    /// Asked before each turn.
+    pub goes_on: &'a mut dyn FnMut() -> bool,
+    /// Asked before each wait in poll.
+    pub may_sleep: &'a dyn Fn() -> bool,
 }
 
 impl Loop {
@@ -62,14 +65,14 @@ impl Loop {
 
     /// One turn, in the order of libuv 1.45 and later: timers come last, and once more ahead of
     /// the first turn.
-    pub fn turn(&self, wait: Wait) -> Result<()> {
+    fn turn(&self, may_sleep: &dyn Fn() -> bool) -> Result<()> {
         self.phase(Phase::Pending, Self::run_pending);
         self.phase(Phase::Idle, |this| this.run_hooks(&this.hooks.idle));
         self.phase(Phase::Prepare, |this| this.run_hooks(&this.hooks.prepare));
 
         // An iteration runs from one wait to the next, so it is on record before the loop sleeps.
         self.end_iteration();
-        let events = self.wait_for_events(self.poll_timeout(wait));
+        let events = self.wait_for_events(self.poll_timeout(may_sleep()));
         self.meter.begin_iteration();
         let events = events?;
 
@@ -93,7 +96,7 @@ impl Loop {
         self.meter.end_phase(phase);
     }
 
-    pub fn is_alive(&self) -> bool {
+    fn is_alive(&self) -> bool {
         self.has_work_now()
             || self.poller.holds_loop()
             || self.timers.hold_loop()
@@ -109,8 +112,8 @@ impl Loop {
     }
 
     /// How long poll may sleep; `None` is until something happens.
-    fn poll_timeout(&self, wait: Wait) -> Option<Duration> {
-        if wait == Wait::Never || self.stopping.get() || self.has_work_now() || !self.is_alive() {
+    fn poll_timeout(&self, may_sleep: bool) -> Option<Duration> {
+        if !may_sleep || self.stopping.get() || self.has_work_now() || !self.is_alive() {
             return Some(Duration::ZERO);
         }
         self.timers.next_deadline().map(|deadline| deadline.since(Time::now()))
@@ -139,9 +142,9 @@ impl Loop {
         self.running.get()
     }
 
-    /// Sets the loop up, takes turns for as long as `next` asks for one, and returns whether
+    /// Sets the loop up, takes turns as `plan` says, and returns whether
     /// anything still keeps the loop alive.
-    pub fn drive(&self, mut next: impl FnMut() -> Option<Wait>) -> Result<bool> {
+    pub fn drive(&self, plan: Plan<'_>) -> Result<bool> {
         if self.running.get() {
             let advice = "a callback cannot run the loop or wait: use `then`, or `await` in a task";
             return Err(Error::new(advice).at(Origin::current().site));
@@ -156,17 +159,14 @@ impl Loop {
         self.meter.begin_iteration();
         self.phase(Phase::Timers, |this| {
             this.drain();
-            if this.is_alive() && !this.stopping.get() {
+            if plan.timers_first && this.is_alive() && !this.stopping.get() {
                 this.run_timers();
             }
         });
         let mut result = Ok(());
         loop {
-            while result.is_ok()
-                && !self.stopping.get()
-                && let Some(wait) = next()
-            {
-                result = self.turn(wait);
+            while result.is_ok() && !self.stopping.get() && (plan.goes_on)() {
+                result = self.turn(plan.may_sleep);
             }
             // A last iteration that was slow may have queued its stall callbacks.
             let had_work = self.has_work_now();
@@ -183,9 +183,16 @@ impl Loop {
         self.callbacks.fatal.take().map_or(result, Err).map(|()| self.is_alive())
     }
 
-    fn drive_once(&self, wait: Wait) -> Result<bool> {
-        let mut turn = Some(wait);
-        self.drive(|| turn.take().filter(|_| self.is_alive()))
+    fn drive_once(&self, may_sleep: bool) -> Result<bool> {
+        let mut is_first = true;
+        let goes_on = &mut || std::mem::take(&mut is_first) && self.is_alive();
+        self.drive(Plan { timers_first: false, goes_on, may_sleep: &|| may_sleep })
+    }
+
+    /// Runs the loop for as long as it is alive and `is_waiting` holds.
+    pub fn drive_while(&self, is_waiting: impl Fn() -> bool) -> Result<()> {
+        let goes_on = &mut || is_waiting() && self.is_alive();
+        self.drive(Plan { timers_first: true, goes_on, may_sleep: &is_waiting }).map(drop)
     }
 }
 
@@ -197,25 +204,25 @@ impl Loop {
 /// # Errors
 /// The first error that no callback handled: see [`on_error`](crate::on_error).
 pub fn run() -> Result<()> {
-    let result = Loop::with(|this| this.drive(|| this.is_alive().then_some(Wait::Allowed)));
+    let result = Loop::with(|this| this.drive_while(|| true));
     log::flush();
-    result.map(drop)
+    result
 }
 
 /// Runs one turn, which may sleep until there is something to do. Returns whether anything still
 /// keeps the loop alive.
 pub fn run_once() -> Result<bool> {
-    Loop::with(|this| this.drive_once(Wait::Allowed))
+    Loop::with(|this| this.drive_once(true))
 }
 
 /// Runs one turn without sleeping. Returns whether anything still keeps the loop alive.
 pub fn run_nowait() -> Result<bool> {
-    Loop::with(|this| this.drive_once(Wait::Never))
+    Loop::with(|this| this.drive_once(false))
 }
 
 /// Makes [`run`] return at the end of this turn. What is scheduled stays, for the next `run`.
 pub fn stop() {
-    Loop::with(|this| this.stopping.set(true));
+    Loop::try_with(|this| this.stopping.set(true));
 }
 
 /// Runs `callback` in the close phase, as the close callback of a handle that was just closed.

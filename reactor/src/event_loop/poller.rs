@@ -9,6 +9,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use slotmap::{Key, KeyData, SlotMap};
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::VecDeque;
 use std::io;
 use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -18,6 +19,10 @@ use std::time::Duration;
 /// No key has this form, since a live slot's generation is odd.
 const MAILBOX: Token = Token(0);
 const EVENTS_PER_TURN: usize = 1024;
+/// Nanoseconds that watchers may spend on work of their own in one phase, such as writing large
+/// answers; the remaining sockets wait a turn. Users' callbacks do not count, or a loop that they
+/// overload would look healthy.
+const WATCHER_BUDGET: u64 = 15_000_000;
 
 slotmap::new_key_type! { struct SourceKey; }
 
@@ -43,6 +48,14 @@ pub struct Readiness {
 }
 
 impl Readiness {
+    #[inline]
+    pub(crate) fn add(&mut self, news: Self) {
+        self.readable |= news.readable;
+        self.writable |= news.writable;
+        self.read_closed |= news.read_closed;
+        self.failed |= news.failed;
+    }
+
     fn of(event: &mio::event::Event) -> Self {
         let (read_closed, failed) = (event.is_read_closed(), event.is_error());
         Self {
@@ -59,6 +72,8 @@ struct Source {
     tag: u32,
     holds_loop: bool,
     pending: bool,
+    /// What poll said while the budget was used up.
+    news: Readiness,
 }
 
 #[derive(Default)]
@@ -67,8 +82,7 @@ pub(crate) struct Poller {
     events: RefCell<Option<Events>>,
     sources: RefCell<SlotMap<SourceKey, Source>>,
     holding: Cell<usize>,
-    pending: RefCell<Vec<SourceKey>>,
-    spare_pending: Cell<Vec<SourceKey>>,
+    pending: RefCell<VecDeque<SourceKey>>,
 }
 
 impl Poller {
@@ -95,6 +109,15 @@ impl Poller {
 
     pub fn any_pending(&self) -> bool {
         !self.pending.borrow().is_empty()
+    }
+
+    fn defer(&self, key: SourceKey, news: Readiness) {
+        if let Some(source) = self.sources.borrow_mut().get_mut(key) {
+            source.news.add(news);
+            if !std::mem::replace(&mut source.pending, true) {
+                self.pending.borrow_mut().push_back(key);
+            }
+        }
     }
 
     fn poll(&self, events: &mut Events, timeout: Option<Duration>) -> Result<()> {
@@ -131,38 +154,45 @@ impl Loop {
     }
 
     pub(super) fn run_sockets(&self, events: Events) {
+        let mut spent = 0;
         for event in events.iter().filter(|event| event.token() != MAILBOX) {
             let key = KeyData::from_ffi(event.token().0 as u64).into();
-            self.notify(key, Readiness::of(event));
+            if spent < WATCHER_BUDGET {
+                spent += self.notify(key, |_| Readiness::of(event));
+            } else {
+                self.poller.defer(key, Readiness::of(event));
+            }
         }
         self.poller.events.replace(Some(events));
     }
 
     pub(super) fn run_pending(&self) {
-        let poller = &self.poller;
-        if !poller.any_pending() {
-            return;
-        }
-        let mut batch = poller.pending.replace(poller.spare_pending.take());
-        for key in batch.drain(..) {
-            if let Some(source) = poller.sources.borrow_mut().get_mut(key) {
+        let pending = &self.poller.pending;
+        let (mut batch, mut spent) = (pending.borrow().len(), 0);
+        while batch > 0 && spent < WATCHER_BUDGET {
+            let key = pending.borrow_mut().pop_front().expect("the batch is still queued");
+            batch -= 1;
+            spent += self.notify(key, |source| {
                 source.pending = false;
-            }
-            self.notify(key, Readiness::default());
+                std::mem::take(&mut source.news)
+            });
         }
-        poller.spare_pending.set(batch);
     }
 
-    fn notify(&self, key: SourceKey, readiness: Readiness) {
-        let found = self.poller.sources.borrow().get(key).map(|s| (s.watcher.clone(), s.tag));
-        if let Some((watcher, tag)) = found {
-            // Not `call`: each callback that the watcher runs is followed by a drain of its own.
-            self.invoke(watcher.origin(), || {
-                watcher.ready(tag, readiness);
-                Ok(())
-            });
-            self.drain();
-        }
+    /// Runs a source's watcher, and returns the time that it spent outside callbacks.
+    #[inline]
+    fn notify(&self, key: SourceKey, news: impl FnOnce(&mut Source) -> Readiness) -> u64 {
+        let mut sources = self.poller.sources.borrow_mut();
+        let Some(source) = sources.get_mut(key) else { return 0 };
+        let (watcher, tag, readiness) = (source.watcher.clone(), source.tag, news(source));
+        drop(sources);
+        // Not `call`: each callback that the watcher runs is followed by a drain of its own.
+        let spent = self.invoke(watcher.origin(), || {
+            watcher.ready(tag, readiness);
+            Ok(())
+        });
+        self.drain();
+        spent
     }
 }
 
@@ -173,13 +203,7 @@ pub struct SocketWaker(SourceKey, PhantomData<*const ()>);
 impl SocketWaker {
     /// Runs the watcher in the next pending phase, once however often this is called.
     pub fn wake(self) {
-        Loop::try_with(|this| {
-            if let Some(source) = this.poller.sources.borrow_mut().get_mut(self.0)
-                && !std::mem::replace(&mut source.pending, true)
-            {
-                this.poller.pending.borrow_mut().push(self.0);
-            }
-        });
+        Loop::try_with(|this| this.poller.defer(self.0, Readiness::default()));
     }
 }
 
@@ -190,7 +214,13 @@ impl Registration {
     pub fn new(fd: BorrowedFd<'_>, watcher: Rc<dyn Watcher>, tag: u32) -> io::Result<Self> {
         Loop::with(|this| {
             let poll = this.poller.open(&this.remotes)?;
-            let source = Source { watcher, tag, holds_loop: false, pending: false };
+            let source = Source {
+                watcher,
+                tag,
+                holds_loop: false,
+                pending: false,
+                news: Readiness::default(),
+            };
             let key = this.poller.sources.borrow_mut().insert(source);
             let registration = Self(SocketWaker(key, PhantomData));
             registration.hold_loop(true);

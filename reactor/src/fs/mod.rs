@@ -60,7 +60,13 @@ impl Operation {
             let doing = format_args!("cannot {verb} {}", path.display());
             step(&path).map_err(|error| Error::new(error).context(doing).at(site))
         };
-        submit(JobKind::File, admission, job).0
+        match submit(JobKind::File, admission, job) {
+            (promise, Some(_queued)) => promise,
+            (refused, None) => {
+                let doing = format!("cannot {verb} {}", self.path.display());
+                refused.catch(|error| Err(error.context(doing)))
+            }
+        }
     }
 }
 

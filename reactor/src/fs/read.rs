@@ -9,10 +9,18 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
 /// Large enough that the trip to the pool is a small part of a chunk's cost.
 const CHUNK: u64 = 256 << 10;
+/// Chunks shrink, down to an eighth, so that those of all transfers stay within this.
+const ALL_CHUNKS: u64 = 64 << 20;
+
+thread_local! {
+    /// Each transfer holds a clone, which counts them.
+    static TRANSFERS: Rc<()> = Rc::new(());
+}
 
 /// Reads a file as fast as the stream is read, and no faster.
 #[track_caller]
@@ -20,7 +28,7 @@ pub fn read_stream(path: impl AsRef<Path>) -> Reader {
     let operation = Operation::new("read", path);
     let (writer, reader) = pipe();
     operation.begin(|path| File::open(path)).then(|file| match file {
-        Ok(file) => Transfer { operation, file: Arc::new(file), range: None, writer }.step(),
+        Ok(file) => Transfer::start(operation, Arc::new(file), None, writer),
         Err(error) => writer.fail(error),
     });
     reader
@@ -31,7 +39,7 @@ pub fn read_stream(path: impl AsRef<Path>) -> Reader {
 #[track_caller]
 pub fn read_range(file: Arc<File>, path: impl AsRef<Path>, range: Range<u64>) -> Reader {
     let (writer, reader) = pipe();
-    Transfer { operation: Operation::new("read", path), file, range: Some(range), writer }.step();
+    Transfer::start(Operation::new("read", path), file, Some(range), writer);
     reader
 }
 
@@ -41,15 +49,28 @@ struct Transfer {
     /// What is left to read; `None` for all that the file gives.
     range: Option<Range<u64>>,
     writer: Writer,
+    siblings: Rc<()>,
 }
 
 impl Transfer {
-    fn step(mut self) {
-        if self.range.as_ref().is_some_and(Range::is_empty) || self.writer.is_closed() {
+    fn start(operation: Operation, file: Arc<File>, range: Option<Range<u64>>, writer: Writer) {
+        Self { operation, file, range, writer, siblings: TRANSFERS.with(Rc::clone) }.go_on();
+    }
+
+    fn go_on(self) {
+        if self.range.as_ref().is_some_and(Range::is_empty) {
             return self.finish(Ok(()));
         }
+        self.writer.clone().notify_when_wanted(|| self.step());
+    }
+
+    fn step(mut self) {
+        if self.writer.is_closed() {
+            return self.finish(Ok(()));
+        }
+        let most = (ALL_CHUNKS / Rc::strong_count(&self.siblings) as u64).clamp(CHUNK / 8, CHUNK);
         let (file, range) = (self.file.clone(), self.range.clone());
-        let chunk = self.operation.run(Admission::Always, move |_| read_chunk(&file, range));
+        let chunk = self.operation.run(Admission::Always, move |_| read_chunk(&file, range, most));
         chunk.then(move |chunk| match chunk {
             Ok(chunk) if chunk.is_empty() => self.finish(Ok(())),
             Ok(chunk) => {
@@ -57,7 +78,7 @@ impl Transfer {
                     range.start += chunk.len() as u64;
                 }
                 self.writer.write(chunk);
-                self.writer.ready().then(|_| self.step());
+                self.go_on();
             }
             Err(error) => self.finish(Err(error)),
         });
@@ -75,8 +96,8 @@ impl Transfer {
     }
 }
 
-fn read_chunk(file: &File, range: Option<Range<u64>>) -> io::Result<Bytes> {
-    let length = range.as_ref().map_or(CHUNK, |range| CHUNK.min(range.end - range.start)) as usize;
+fn read_chunk(file: &File, range: Option<Range<u64>>, most: u64) -> io::Result<Bytes> {
+    let length = range.as_ref().map_or(most, |range| most.min(range.end - range.start)) as usize;
     let mut chunk = Vec::with_capacity(length);
     let count = retry_on_intr(|| match &range {
         Some(range) => pread(file, spare_capacity(&mut chunk), range.start),

@@ -7,7 +7,6 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::Poll;
 
 /// Writes a stream to a file at the pace of the disk, and gives the number of bytes.
 ///
@@ -61,13 +60,7 @@ fn copy(
 
 /// All the chunks that have come, so that small ones share a trip to the pool; none at the end.
 async fn next_chunks(stream: &mut Reader) -> Result<Vec<Bytes>> {
-    let mut chunks = Vec::from_iter(stream.next().await?);
-    while stream.has_chunk()
-        && let Poll::Ready(Ok(Some(chunk))) = stream.try_read()
-    {
-        chunks.push(chunk);
-    }
-    Ok(chunks)
+    Ok(stream.next().await?.into_iter().chain(stream.take_ready(1 << 20)).collect())
 }
 
 /// A file being written. Unless committed, a draft is removed on drop.

@@ -20,6 +20,8 @@ pub(super) struct Beacon {
     busy_since: AtomicU64,
     /// When the running callback began, which is when the one before it ended.
     mark: AtomicU64,
+    /// The running callback's time from before it ran others inside itself.
+    carried: AtomicU64,
     site: AtomicPtr<Location<'static>>,
     label_and_kind: AtomicU64,
 }
@@ -30,6 +32,7 @@ impl Default for Beacon {
             threshold: AtomicU64::new(100_000_000),
             busy_since: AtomicU64::new(RESTING),
             mark: AtomicU64::new(real_nanos()),
+            carried: AtomicU64::default(),
             site: AtomicPtr::default(),
             label_and_kind: AtomicU64::default(),
         }
@@ -54,6 +57,16 @@ impl Beacon {
     #[inline]
     pub fn set_mark(&self, now: u64) {
         self.mark.store(now, Relaxed);
+    }
+
+    #[inline]
+    pub fn carried(&self) -> u64 {
+        self.carried.load(Acquire)
+    }
+
+    #[inline]
+    pub fn set_carried(&self, nanos: u64) {
+        self.carried.store(nanos, Release);
     }
 
     pub fn busy_since(&self) -> Option<u64> {
@@ -81,11 +94,11 @@ impl Beacon {
         let busy = now.saturating_sub(self.busy_since()?);
         let threshold = self.threshold();
         (busy > threshold).then(|| {
-            // The origin is read first. If it changes meanwhile the mark is new, so the callback
-            // counts as quick and a torn origin is never shown.
+            // If the loop moves on while this is read, the two readings differ or the time is short.
             let origin = self.running();
-            let running = now.saturating_sub(self.mark());
-            let culprit = origin.filter(|_| running >= quick_limit(threshold));
+            let running = self.carried() + now.saturating_sub(self.mark());
+            let is_same = self.running().map(|it| it.site) == origin.map(|it| it.site);
+            let culprit = origin.filter(|_| is_same && running >= quick_limit(threshold));
             OngoingStall {
                 duration: Duration::from_nanos(busy),
                 culprit: culprit.map(|origin| CallbackTime::single(origin, running)),

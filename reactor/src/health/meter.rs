@@ -9,6 +9,7 @@ use crate::time::real_nanos;
 use crate::{Emitter, Error, Result, lock, log};
 use rustix::time::{ClockId, clock_gettime};
 use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -36,6 +37,8 @@ pub(crate) struct Meter {
 
     pub(super) longest_ever: Cell<Option<CallbackTime>>,
     pub(super) stall_listeners: Emitter<Stall>,
+    /// The time that they took in this iteration.
+    listening: Rc<Cell<u64>>,
     log_quiet_until: Cell<u64>,
     unlogged: Cell<u64>,
 }
@@ -69,13 +72,26 @@ impl Meter {
     /// Charges the time since the last mark to `origin`. A callback's end is the next one's start,
     /// so each costs one reading.
     #[inline]
-    pub fn lap(&self, origin: Origin) {
-        let now = real_nanos();
-        let elapsed = now - self.mark();
-        self.shared.beacon.set_mark(now);
+    pub fn lap(&self, origin: Origin) -> u64 {
+        let elapsed = self.suspend();
         if elapsed > self.unremarkable.get() {
             self.note(origin, elapsed);
         }
+        elapsed
+    }
+
+    /// Gives the running callback's own time so far, for `resume` once a nested one is over.
+    #[inline]
+    pub fn suspend(&self) -> u64 {
+        let (beacon, now) = (&self.shared.beacon, real_nanos());
+        let elapsed = now - beacon.mark() + beacon.carried();
+        beacon.set_carried(0);
+        beacon.set_mark(now);
+        elapsed
+    }
+
+    pub fn resume(&self, own_time: u64) {
+        self.shared.beacon.set_carried(own_time);
     }
 
     #[inline(never)]
@@ -119,6 +135,7 @@ impl Meter {
         self.longest.set(None);
         self.suspects.borrow_mut().clear();
         self.shared.beacon.set_mark(now);
+        self.shared.beacon.set_carried(0);
         self.shared.beacon.set_busy(now);
         self.watchdog.get().inspect(|watchdog| watchdog.rouse());
         // This is a real system call, so brief iterations share a reading.
@@ -139,6 +156,8 @@ impl Meter {
         self.previous_busy.set(busy);
         let stall = (busy > self.shared.beacon.threshold())
             .then(|| self.report_stall(busy, phases, callbacks, longest));
+
+        self.listening.set(0);
 
         let mut ledger = lock(&self.shared.ledger);
         ledger.add_iteration(now, busy, &phases);
@@ -170,10 +189,17 @@ impl Meter {
             culprits: blame(&mut self.suspects.borrow_mut(), duration, threshold),
         };
         self.log(&stall);
-        if self.stall_listeners.listener_count() > 0 {
-            let (listeners, stall) = (self.stall_listeners.clone(), stall.clone());
-            Callback::new(Origin::detached(Kind::Immediate), move || listeners.emit(&stall))
-                .queue_as_immediate();
+        // A stall of the listeners' own making would call them for ever.
+        let is_news = busy.saturating_sub(self.listening.get()) > self.shared.beacon.threshold();
+        if is_news && self.stall_listeners.listener_count() > 0 {
+            let (listeners, stall, time) =
+                (self.stall_listeners.clone(), stall.clone(), self.listening.clone());
+            let tell = move || {
+                let began = real_nanos();
+                listeners.emit(&stall);
+                time.set(real_nanos() - began);
+            };
+            Callback::new(Origin::detached(Kind::Immediate), tell).queue_as_immediate();
         }
         stall
     }

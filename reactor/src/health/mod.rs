@@ -239,9 +239,9 @@ impl Health {
     }
 }
 
-/// Sets the time above which an iteration of this thread's loop is slow.
+/// Sets the time above which an iteration of this thread's loop is slow. It is at least 1 ms.
 pub fn set_threshold(threshold: Duration) {
-    Loop::with(|this| this.meter.shared.beacon.set_threshold(nanos(threshold)));
+    Loop::with(|this| this.meter.shared.beacon.set_threshold(nanos(threshold).max(1_000_000)));
 }
 
 /// Runs `callback` after each slow iteration of this thread's loop, in the next check phase.

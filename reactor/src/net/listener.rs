@@ -1,4 +1,5 @@
 use super::{Socket, Stream};
+use crate::callback::recurring::Recurring;
 use crate::event_loop::poller::{Readiness, Registration, Watcher};
 use crate::origin::{Kind, Origin};
 use crate::time::Time;
@@ -128,7 +129,7 @@ impl Bound {
         let acceptor = Rc::new(Acceptor {
             origin: Origin::detached(Kind::Io),
             open: RefCell::default(),
-            callback: RefCell::new(Box::new(move |incoming| callback(incoming).into_result())),
+            callback: Recurring::new(Box::new(move |incoming| callback(incoming).into_result())),
             paused: Cell::new(false),
             retrying: Cell::new(false),
             quiet_until: Cell::default(),
@@ -217,11 +218,12 @@ impl Listener {
     }
 
     /// Accepts now, paused or not, the connections that wait in the backlog. Closing the last
-    /// descriptor of a listening socket would reset them.
+    /// descriptor of a listening socket would reset them. Inside the listener's own callback this does nothing.
     pub fn accept_waiting(&self) {
-        for _ in 0..BACKLOG as usize / ACCEPTS_PER_TURN {
-            self.0.paused.set(false);
-            self.0.clone().ready(0, Readiness::default());
+        let acceptor = &self.0;
+        for _ in (0..BACKLOG).take_while(|_| !acceptor.callback.is_running()) {
+            let Some(Ok(incoming)) = acceptor.accept() else { return };
+            acceptor.hand_over(incoming);
         }
     }
 
@@ -233,6 +235,7 @@ impl Listener {
             // fails, the events are merely spurious.
             let _ = registration.withdraw(socket.as_fd());
         }
+        self.0.callback.stop();
         queue_close(callback);
     }
 }
@@ -266,7 +269,7 @@ impl Accepting {
 struct Acceptor {
     origin: Origin,
     open: RefCell<Option<(Registration, Accepting)>>,
-    callback: RefCell<Box<dyn FnMut(Incoming) -> Result<()>>>,
+    callback: Recurring<dyn FnMut(Incoming) -> Result<()>>,
     paused: Cell<bool>,
     retrying: Cell<bool>,
     quiet_until: Cell<Time>,
@@ -280,8 +283,11 @@ impl Acceptor {
     }
 
     fn accept(&self) -> Option<io::Result<Incoming>> {
-        let open = self.open.borrow();
-        open.as_ref().filter(|_| !self.paused.get()).map(|(_, socket)| socket.accept())
+        self.open.borrow().as_ref().map(|(_, socket)| socket.accept())
+    }
+
+    fn hand_over(&self, incoming: Incoming) {
+        self.origin.call(|| self.callback.call(|callback| callback(incoming)));
     }
 
     fn retry_later(self: Rc<Self>, error: &io::Error) {
@@ -302,8 +308,11 @@ impl Acceptor {
 impl Watcher for Acceptor {
     fn ready(self: Rc<Self>, _: u32, _: Readiness) {
         for _ in 0..ACCEPTS_PER_TURN {
+            if self.paused.get() {
+                return;
+            }
             match self.accept() {
-                Some(Ok(incoming)) => self.origin.call(|| self.callback.borrow_mut()(incoming)),
+                Some(Ok(incoming)) => self.hand_over(incoming),
                 Some(Err(error)) => match error.kind() {
                     ErrorKind::WouldBlock => return,
                     ErrorKind::ConnectionAborted | ErrorKind::Interrupted => {}

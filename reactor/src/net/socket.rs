@@ -45,10 +45,7 @@ impl Socket {
     /// Takes in what the socket's [`Watcher`] was told.
     #[inline]
     pub fn update(&mut self, news: Readiness) {
-        self.state.readable |= news.readable;
-        self.state.writable |= news.writable;
-        self.state.read_closed |= news.read_closed;
-        self.state.failed |= news.failed;
+        self.state.add(news);
     }
 
     /// Makes the next read and write ask the system, whatever poll has said so far.

@@ -2,7 +2,7 @@ use super::{Readiness, Socket, Watcher, WriteQueue, with_read_buffer};
 use crate::callback::Callback;
 use crate::origin::{Kind, Origin};
 use crate::stream::{Reader, Writer, pipe};
-use crate::{Emitter, Error, ErrorKind, Outcome, Result, Timer, set_timeout};
+use crate::{Error, Outcome, Result, Timer, log, set_timeout};
 use bytes::Bytes;
 use std::cell::RefCell;
 use std::io;
@@ -32,11 +32,13 @@ pub struct Stream {
 #[derive(Clone)]
 pub struct Connection(Rc<Driver>);
 
+type OnError = Box<dyn FnOnce(&Error) -> Result<()>>;
+
 struct Driver {
     origin: Origin,
     peer: Option<SocketAddr>,
     open: RefCell<Option<Open>>,
-    on_error: Emitter<Error>,
+    on_error: RefCell<Vec<(Origin, OnError)>>,
     on_close: RefCell<Vec<Callback>>,
 }
 
@@ -57,7 +59,7 @@ impl Stream {
             origin: Origin::detached(Kind::Io),
             peer,
             open: RefCell::default(),
-            on_error: Emitter::new(),
+            on_error: RefCell::default(),
             on_close: RefCell::default(),
         });
         let socket = Socket::new(fd, driver.clone(), 0)?;
@@ -85,7 +87,10 @@ impl Connection {
     /// Runs `callback` if the connection fails, ahead of the close callbacks.
     #[track_caller]
     pub fn on_error<O: Outcome>(&self, callback: impl FnOnce(&Error) -> O + 'static) {
-        self.0.on_error.once(callback);
+        if self.0.open.borrow().is_some() {
+            let callback: OnError = Box::new(|error| callback(error).into_result());
+            self.0.on_error.borrow_mut().push((Origin::here(Kind::Stream), callback));
+        }
     }
 
     /// Runs `callback` in the close phase, once the connection has closed for any reason.
@@ -108,9 +113,15 @@ impl Connection {
 impl Driver {
     fn close(&self, open: Open, result: Result<()>) {
         open.linger.inspect(|timer| timer.clear());
+        let on_error = self.on_error.take();
         if let Err(error) = &result {
             open.socket.reset_on_drop();
-            self.on_error.emit(error);
+            if on_error.is_empty() && open.inbound.as_ref().is_none_or(Writer::is_closed) {
+                log::warn(format_args!(
+                    "a connection failed, and nothing was listening: {error:?}"
+                ));
+            }
+            on_error.into_iter().for_each(|(origin, callback)| origin.call(|| callback(error)));
         }
         if let Some(inbound) = open.inbound {
             inbound.finish(result);
@@ -171,7 +182,7 @@ impl Open {
         {
             match next {
                 Ok(Some(chunk)) => self.queue.push(chunk),
-                Err(error) if error.kind() != ErrorKind::Dropped => return Err(error),
+                Err(error) if !outbound.writer_was_dropped() => return Err(error),
                 Ok(None) | Err(_) => self.outbound = None,
             }
         }

@@ -99,7 +99,8 @@ impl Pool {
     /// # Errors
     /// If `RONDEL_POOL_SIZE` is not a number from 2 to 1024.
     pub fn current() -> Result<Self> {
-        Loop::with(|this| this.pool.get().cloned())
+        Loop::try_with(|this| this.pool.get().cloned())
+            .unwrap_or_else(|| Err(Error::new("the thread is ending")))
     }
 
     /// Makes this the pool of this thread's loop.
@@ -239,6 +240,8 @@ pub(crate) fn submit<T: Send + 'static>(
 
 /// Runs `job` on the pool. The promise has its result, or an error if it panics, or
 /// [`ErrorKind::Busy`] if the queue is full.
+///
+/// Sleeping workers are woken when the current phase ends, so a callback must not block on its job.
 ///
 /// ```
 /// let sum = rondel_reactor::offload(|| Ok((1..=100).sum::<u32>()));

@@ -138,7 +138,8 @@ impl Workers {
                 lane.wait.record(now.saturating_sub(job.since));
                 self.recruit_and_unlock(state);
 
-                job.work.run();
+                // Only a result's destructor can panic here, if its loop has ended and cannot hear of it.
+                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| job.work.run()));
                 let began = std::mem::replace(&mut now, real_nanos());
                 state = lock(&self.state);
                 state.lanes[index].running -= 1;

@@ -7,8 +7,8 @@ pub use task::spawn;
 pub(crate) use task::{TaskKey, Tasks, give_way};
 
 use crate::callback::{Callback, report_later, thunk::Thunk};
+use crate::event_loop::Loop;
 use crate::event_loop::remote::Promised;
-use crate::event_loop::{Loop, Wait};
 use crate::origin::{Kind, Origin};
 use crate::{Error, ErrorKind, Outcome, Result, log};
 use std::any::Any;
@@ -92,9 +92,7 @@ impl<T: 'static> Promise<T> {
     /// The promise's error or the loop's; or the loop stopped, or had nothing left to do.
     #[track_caller]
     pub fn wait(self) -> Result<T> {
-        Loop::with(|this| {
-            this.drive(|| (!self.0.is_settled() && this.is_alive()).then_some(Wait::Allowed))
-        })?;
+        Loop::with(|this| this.drive_while(|| !self.0.is_settled()))?;
         match self.0.result.take() {
             Some(result) => result,
             None => Err(Error::new("the loop ended with the promise still pending")),
@@ -131,15 +129,29 @@ impl<T: 'static> Resolver<T> {
 
 impl<T: 'static> Drop for Resolver<T> {
     fn drop(&mut self) {
-        // Nobody is left to tell if this is the last reference and there is no callback.
-        if let Some(shared) = self.0.take()
-            && (Rc::strong_count(&shared) > 1 || shared.has_waiter())
-            && Loop::try_with(|_| ()).is_some()
-        {
+        let Some(shared) = self.0.take() else { return };
+        if Loop::try_with(|_| ()).is_none() {
+            drop_at_thread_exit(shared);
+        } else if shared.is_wanted() {
             let error = unsettled().at(shared.origin.get().site);
             Self(Some(shared)).settle(Err(error));
         }
     }
+}
+
+/// With no loop to queue on, each link of a chain drops the next. The end of a very long chain is
+/// leaked, since the stack would overflow.
+fn drop_at_thread_exit<T>(link: T) {
+    thread_local! {
+        static DEPTH: Cell<u32> = const { Cell::new(0) };
+    }
+    let depth = DEPTH.replace(DEPTH.get() + 1);
+    if depth < 100 {
+        drop(link)
+    } else {
+        std::mem::forget(link)
+    }
+    DEPTH.set(depth);
 }
 
 pub(crate) fn unsettled() -> Error {
@@ -155,8 +167,13 @@ impl<T> Shared<T> {
         self.result.borrow().is_some()
     }
 
-    fn has_waiter(&self) -> bool {
-        self.waiter.borrow().is_some()
+    fn has_callback(&self) -> bool {
+        matches!(*self.waiter.borrow(), Some(Waiter::Callback(_)))
+    }
+
+    /// Whether anybody could still take the result. The caller holds one reference itself.
+    fn is_wanted(self: &Rc<Self>) -> bool {
+        Rc::strong_count(self) > 1 || self.has_callback()
     }
 }
 
@@ -164,7 +181,7 @@ impl<T: 'static> Shared<T> {
     /// Stores the result, and returns the callback that is now due.
     fn settle(self: Rc<Self>, result: Result<T>) -> Option<Callback> {
         self.result.replace(Some(result));
-        if matches!(*self.waiter.borrow(), Some(Waiter::Callback(_))) {
+        if self.has_callback() {
             return Some(self.reaction());
         }
         if let Some(Waiter::Task(waker)) = self.waiter.take() {
@@ -185,7 +202,7 @@ impl<T: 'static> Promised for Shared<T> {
     fn deliver(self: Rc<Self>, event_loop: &Loop, value: Result<Box<dyn Any + Send>>) {
         let result =
             value.map(|value| *value.downcast().expect("a settler has its promise's type"));
-        if Rc::strong_count(&self) == 1 && !self.has_waiter() {
+        if !self.is_wanted() {
             // Nobody waits, but the value's destructor is a user's code too.
             event_loop.call(self.origin.get(), move || {
                 self.settle(result);
@@ -202,7 +219,7 @@ impl<T> Drop for Shared<T> {
     fn drop(&mut self) {
         if let Some(Err(error)) = self.result.take()
             && error.kind() != ErrorKind::Cancelled
-            && !matches!(self.waiter.take(), Some(Waiter::Callback(_)))
+            && !self.has_callback()
         {
             report_later(self.origin.get(), error);
         }

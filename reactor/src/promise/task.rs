@@ -1,11 +1,11 @@
 //! Futures on the loop.
 
 use super::Promise;
-use crate::Outcome;
 use crate::callback::{Callback, panics};
 use crate::event_loop::Loop;
 use crate::event_loop::remote::{Mailbox, Message};
 use crate::origin::{Kind, Origin};
+use crate::{Outcome, Result};
 use slotmap::SlotMap;
 use std::cell::{Cell, RefCell};
 use std::pin::{Pin, pin};
@@ -100,19 +100,22 @@ impl Task {
         Callback::new(self.origin, || self.resume())
     }
 
-    fn resume(self: Rc<Self>) {
+    fn resume(self: Rc<Self>) -> Result<()> {
         let mut future = self.future.take().expect("a queued task has its future");
         let waker = Waker::from(self.address.clone());
         self.state.set(State::Running);
-        if future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
+        // The task's own panic rejects its promise. What is caught here comes from a destructor.
+        let step = panics::catch(|| Ok(future.as_mut().poll(&mut Context::from_waker(&waker))));
+        if !matches!(step, Ok(Poll::Pending)) {
             self.state.set(State::Done);
             Loop::with(|this| this.tasks.0.borrow_mut().remove(self.address.key));
-            return;
+            return step.map(drop);
         }
         self.future.set(Some(future));
         if self.state.replace(State::Waiting) == State::WokeItself {
             self.step().queue_as_immediate();
         }
+        Ok(())
     }
 }
 

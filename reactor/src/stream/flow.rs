@@ -1,5 +1,5 @@
 use super::Reader;
-use crate::callback::{Callback, panics, report_later};
+use crate::callback::{Callback, recurring::Recurring, report_later};
 use crate::origin::{Kind, Origin};
 use crate::{Outcome, Result};
 use bytes::Bytes;
@@ -12,13 +12,13 @@ use std::task::Poll;
 #[derive(Clone)]
 pub struct Flow(Rc<State>);
 
-type OnData = Box<dyn FnMut(Bytes, &Flow) -> Result<()>>;
+type OnData = dyn FnMut(Bytes, &Flow) -> Result<()>;
 type OnEnd = Box<dyn FnOnce(Result<()>) -> Result<()>>;
 
 struct State {
     origin: Origin,
     reader: RefCell<Option<Rc<Reader>>>,
-    on_data: Cell<Option<OnData>>,
+    on_data: Recurring<OnData>,
     on_end: Cell<Option<(Origin, OnEnd)>>,
     paused: Cell<bool>,
     /// A step is queued, or will be when the stream has something.
@@ -31,11 +31,11 @@ impl Flow {
         reader: Reader,
         mut callback: impl FnMut(Bytes, &Self) -> O + 'static,
     ) -> Self {
-        let on_data: OnData = Box::new(move |chunk, flow| callback(chunk, flow).into_result());
+        let on_data: Box<OnData> = Box::new(move |chunk, flow| callback(chunk, flow).into_result());
         let flow = Self(Rc::new(State {
             origin: Origin::here(Kind::Stream),
             reader: RefCell::new(Some(Rc::new(reader))),
-            on_data: Cell::new(Some(on_data)),
+            on_data: Recurring::new(on_data),
             on_end: Cell::new(None),
             paused: Cell::new(false),
             scheduled: Cell::new(false),
@@ -65,7 +65,8 @@ impl Flow {
 
     /// Drops the stream. No more callbacks run.
     pub fn close(&self) {
-        drop((self.0.reader.take(), self.0.on_data.take(), self.0.on_end.take()));
+        self.0.on_data.stop();
+        drop((self.0.reader.take(), self.0.on_end.take()));
     }
 
     fn reader(&self) -> Option<Rc<Reader>> {
@@ -84,12 +85,7 @@ impl Flow {
     }
 
     fn deliver(&self, chunk: Bytes) -> Result<()> {
-        let Some(mut on_data) = self.0.on_data.take() else { return Ok(()) };
-        panics::catch(|| on_data(chunk, self)).inspect_err(|_| self.close())?;
-        if self.0.reader.borrow().is_some() {
-            self.0.on_data.set(Some(on_data));
-        }
-        Ok(())
+        self.0.on_data.call(|on_data| on_data(chunk, self)).inspect_err(|_| self.close())
     }
 
     fn finish(&self, end: Result<()>) {

@@ -55,9 +55,13 @@ struct State {
     /// The writer has ended or failed.
     finished: bool,
     failure: Option<Error>,
+    /// The failure is only that the writer was dropped, in the ordinary way.
+    writer_dropped: bool,
     reader_gone: bool,
     waiting_reader: Option<Notify>,
     waiting_writers: Vec<Notify>,
+    /// A source that produces only when the reader is waiting.
+    idle_source: Option<Notify>,
     on_drain: Option<Rc<writer::Drain>>,
     on_close: Vec<Callback>,
 }
@@ -74,9 +78,9 @@ fn close(pipe: &Pipe, change: impl FnOnce(&mut State)) {
     change(&mut state);
     let waiting = std::mem::take(&mut state.waiting_writers);
     let (reader, on_drain) = (state.waiting_reader.take(), state.on_drain.take());
-    let on_close = std::mem::take(&mut state.on_close);
+    let (on_close, source) = (std::mem::take(&mut state.on_close), state.idle_source.take());
     drop(state);
-    waiting.into_iter().chain(reader).for_each(|notify| notify());
+    waiting.into_iter().chain(reader).chain(source).for_each(|notify| notify());
     on_close.into_iter().for_each(Callback::queue_as_close);
     drop(on_drain);
 }

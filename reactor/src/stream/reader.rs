@@ -91,8 +91,21 @@ impl Reader {
         flow.on_end(move |end| writer.finish(end));
     }
 
-    pub(crate) fn has_chunk(&self) -> bool {
-        self.0.borrow().buffered > 0
+    /// Takes the chunks that have come, without waiting, until they add up to `limit` bytes.
+    pub fn take_ready(&self, limit: usize) -> impl Iterator<Item = Bytes> {
+        let mut taken = 0;
+        std::iter::from_fn(move || {
+            let has_more = taken < limit && self.0.borrow().buffered > 0;
+            let Some(Poll::Ready(Ok(Some(chunk)))) = has_more.then(|| self.try_read()) else {
+                return None;
+            };
+            taken += chunk.len();
+            Some(chunk)
+        })
+    }
+
+    pub(crate) fn writer_was_dropped(&self) -> bool {
+        self.0.borrow().writer_dropped
     }
 
     /// For those who implement a sink: takes the next chunk, or the end, if it has come.
@@ -122,8 +135,10 @@ impl Reader {
         let mut state = self.0.borrow_mut();
         if state.chunks.is_empty() && !state.finished {
             let replaced = state.waiting_reader.replace(Box::new(notify));
+            let source = state.idle_source.take();
             drop(state);
             drop(replaced);
+            source.into_iter().for_each(|notify| notify());
         } else {
             drop(state);
             notify();

@@ -145,6 +145,16 @@ impl Writer {
         }
     }
 
+    /// Calls `notify` once the reader is waiting for more, or the stream is closed. A source that
+    /// produces only then holds nothing for a reader that is slow, or has not begun.
+    pub(crate) fn notify_when_wanted(&self, notify: impl FnOnce() + 'static) {
+        let is_wanted = self.is_closed() || self.0.pipe.borrow().waiting_reader.is_some();
+        match is_wanted {
+            true => notify(),
+            false => self.0.pipe.borrow_mut().idle_source = Some(Box::new(notify)),
+        }
+    }
+
     /// For those who implement a source: calls `notify` once there is room or the stream is closed,
     /// perhaps from inside this call. It should do no more than schedule work.
     pub fn notify_when_ready(&self, notify: impl FnOnce() + 'static) {
@@ -165,6 +175,9 @@ impl End {
 
 impl Drop for End {
     fn drop(&mut self) {
+        if !self.pipe.borrow().is_closed() {
+            self.pipe.borrow_mut().writer_dropped = !std::thread::panicking();
+        }
         self.finish(|| Some(abandoned(self.site)));
     }
 }

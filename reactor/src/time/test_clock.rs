@@ -1,6 +1,6 @@
 use super::{Time, real_nanos};
 use crate::Result;
-use crate::event_loop::{Loop, Wait};
+use crate::event_loop::{Loop, Plan};
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -69,21 +69,22 @@ impl TestClock {
         let end = Time::now() + duration;
         let (mut turns, mut quiet_turns) = (0, 0);
         Loop::with(|this| {
-            this.drive(|| {
+            let goes_on = &mut || {
                 // A turn that had no events may still have written to a socket, so one more follows.
                 let is_busy = turns == 0 || this.has_work_now() || this.poller.had_events();
                 quiet_turns = if is_busy { 0 } else { quiet_turns + 1 };
                 if turns >= TURNS_PER_MOMENT || quiet_turns >= 2 {
                     let next = this.timers.next_deadline().map_or(end, |next| next.min(end));
                     if Time::now() == end {
-                        return None;
+                        return false;
                     }
                     skip(next.since(Time::now()));
                     (turns, quiet_turns) = (0, 0);
                 }
                 turns += 1;
-                Some(Wait::Never)
-            })
+                true
+            };
+            this.drive(Plan { timers_first: true, goes_on, may_sleep: &|| false })
         })
         .map(drop)
     }

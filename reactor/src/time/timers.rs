@@ -169,7 +169,8 @@ impl Timer {
         with_table(|table| table.remove(self.0));
     }
 
-    /// Starts the delay again from now. Returns false if the timer is over.
+    /// Starts the delay again from now. Returns false if the timer is over, as a timeout is
+    /// from the start of its own callback.
     pub fn refresh(self) -> bool {
         with_table(|table| table.arm(self.0, Time::now())).is_some()
     }

@@ -105,3 +105,42 @@ fn a_thread_may_end_with_work_of_every_kind_left_over() {
     });
     assert!(thread.join().unwrap().unwrap());
 }
+
+#[test]
+fn destructors_may_use_the_loop_as_its_thread_ends() {
+    struct Farewell(Emitter<()>);
+
+    impl Drop for Farewell {
+        fn drop(&mut self) {
+            self.0.emit(&());
+            stop();
+        }
+    }
+
+    let thread = std::thread::spawn(|| {
+        let (farewell, (first, resolver)) = (Farewell(Emitter::new()), Promise::<u32>::pending());
+        farewell.0.on(|()| ());
+        (0..100_000).fold(first, |chain, _| chain.map(Ok)).then(drop);
+        set_timeout(ms(1), || drop((farewell, resolver)));
+    });
+    assert!(thread.join().is_ok());
+}
+
+#[test]
+fn a_panicking_destructor_of_an_unwanted_result_is_an_error_like_any_other() {
+    struct Bomb;
+
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("in a destructor");
+        }
+    }
+
+    on_error(|error, _| note(format!("{:?}", error.kind())));
+    spawn(async { Ok(Bomb) });
+    let mut polled = offload(|| Ok(Bomb));
+    let cx = &mut std::task::Context::from_waker(std::task::Waker::noop());
+    assert!(std::pin::Pin::new(&mut polled).poll(cx).is_pending());
+    drop(polled);
+    assert_eq!(run_notes(), "Panic Panic");
+}

@@ -80,3 +80,12 @@ fn a_range_past_the_end_of_the_file_fails() {
     assert_eq!(read(1..4).unwrap(), b"bcd");
     assert!(read(4..9).unwrap_err().to_string().contains("shorter"));
 }
+
+#[test]
+fn a_stream_reads_nothing_until_it_is_asked() {
+    let pool = rondel_reactor::pool::Pool::new(2, 8).unwrap();
+    pool.clone().install().unwrap();
+    let _unread = fs::read_range(Arc::new(std::fs::File::open("/dev/zero").unwrap()), "zero", 0..9);
+    run().unwrap();
+    assert_eq!(pool.stats(rondel_reactor::pool::JobKind::File).wait.count, 0);
+}

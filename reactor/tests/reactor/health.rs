@@ -71,3 +71,28 @@ fn another_thread_sees_a_stall_while_it_lasts() {
     assert_eq!(run_notes(), line.to_string());
     assert!(Health::current().ongoing_stall().is_none());
 }
+
+#[test]
+fn a_callback_is_charged_all_its_own_time_between_those_that_it_runs() {
+    let events = Emitter::<()>::new();
+    events.on(|()| ());
+    set_immediate(move || {
+        (0..130).for_each(|_| {
+            block(ms(1));
+            events.emit(&());
+        })
+    });
+    run().unwrap();
+    let culprit = Health::current().stalls()[0].culprits[0];
+    assert_eq!((culprit.origin.kind, culprit.calls), (Kind::Immediate, 1));
+}
+
+#[test]
+fn a_slow_stall_callback_does_not_call_itself() {
+    health::on_stall(|_| {
+        block(ms(110));
+        note("told");
+    });
+    set_immediate(|| block(ms(110)));
+    assert_eq!(run_notes(), "told");
+}

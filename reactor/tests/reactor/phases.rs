@@ -73,3 +73,27 @@ fn running_the_loop_from_a_callback_is_an_error() {
     set_immediate(run);
     assert!(run().unwrap_err().to_string().contains("a callback cannot run the loop"));
 }
+
+#[test]
+fn waiting_and_single_turns_do_not_sleep_once_their_work_is_done() {
+    let _clock = time::TestClock::start();
+    set_timeout(ms(600_000), || note("slept"));
+    let (promise, resolver) = Promise::pending();
+    let mut resolver = Some(resolver);
+    on_prepare(move |_| resolver.take().into_iter().for_each(|resolver| resolver.resolve(())));
+    promise.wait().unwrap();
+    set_timeout(ms(1), || note("due"));
+    run_once().unwrap();
+    assert_eq!(notes(), "due");
+}
+
+#[test]
+fn a_stopped_handle_lets_go_of_what_its_callback_captured() {
+    let [a, b, c] = [(); 3].map(|()| Remote::new());
+    let listener = net::listen("127.0.0.1:0", move |_| _ = a.clone()).unwrap();
+    let signal = signal::on_signal(signal::Signal::WindowChange, move || _ = b.clone()).unwrap();
+    let _hook = on_idle(move |hook| c.post(|| ()).map(|()| hook.stop()));
+    listener.close(|| note("closed"));
+    signal.stop();
+    assert_eq!(run_notes(), "closed");
+}

@@ -116,3 +116,47 @@ fn failures_to_connect_name_the_address() {
     assert!(net::connect("no-port").wait().err().unwrap().to_string().contains("host:port"));
     assert!(!run_nowait().unwrap());
 }
+
+#[test]
+fn a_source_that_breaks_off_resets_the_connection() {
+    let (client, server) = connected();
+    let (abandoned, source) = stream::pipe();
+    abandoned.write("half");
+    source.pipe(server.writer);
+    drop(abandoned);
+    assert!(client.reader.collect(99).wait().is_err());
+}
+
+#[test]
+fn a_clean_close_drops_the_error_callback() {
+    let ((client, server), remote) = (connected(), Remote::new());
+    let connection = server.connection.clone();
+    server.connection.on_error(move |_| drop((connection, remote)));
+    server.connection.on_close(|| note("closed"));
+    drop((client, server));
+    assert_eq!(run_notes(), "closed");
+}
+
+#[test]
+fn sockets_past_a_phases_budget_are_served_in_later_turns() {
+    struct Slow(std::cell::Cell<u32>);
+
+    impl net::Watcher for Slow {
+        fn ready(self: std::rc::Rc<Self>, _: u32, _: net::Readiness) {
+            std::thread::sleep(ms(8));
+            self.0.update(|served| served + 1);
+        }
+
+        fn origin(&self) -> origin::Origin {
+            origin::Origin::detached(origin::Kind::Io)
+        }
+    }
+
+    let slow = std::rc::Rc::new(Slow(0.into()));
+    let watch = |(ours, theirs): (net::Incoming, _)| (ours.watch(slow.clone(), 0).unwrap(), theirs);
+    let _sockets = [(); 10].map(|()| watch(net::Incoming::pair().unwrap()));
+    run_nowait().unwrap();
+    assert!(slow.0.get() <= 2);
+    (0..9).for_each(|_| _ = run_nowait().unwrap());
+    assert_eq!(slow.0.get(), 10);
+}

@@ -14,20 +14,18 @@ pub(super) fn not_found() -> Error {
     Error::with_status(404, "Not Found")
 }
 
-pub(super) fn answer(finding: &Finding, wanted: Wanted) -> Result<()> {
+pub(super) fn answer(finding: &Finding, wanted: Wanted) {
     let Wanted { response, cache_control, with_slash } = wanted;
     let found = match (finding, with_slash) {
         (Finding::File(found), _) => found,
-        (Finding::Folder, Some(location)) => {
-            response.status(301).redirect(&location);
-            return Ok(());
-        }
-        (Finding::Folder | Finding::Nothing, _) => return Err(not_found()),
+        (Finding::Folder, Some(location)) => return response.status(301).redirect(&location),
+        (Finding::Folder | Finding::Nothing, _) => return response.fail(not_found()),
         (Finding::Failure(path, error), _) => {
             let lacks_descriptors =
                 matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE));
             let kind = if lacks_descriptors { ErrorKind::Busy } else { ErrorKind::Other };
-            return Err(Error::of_kind(kind, format!("cannot read {}: {error}", path.display())));
+            return response
+                .fail(Error::of_kind(kind, format!("cannot read {}: {error}", path.display())));
         }
     };
     let Found { snapshot, path, .. } = found;
@@ -48,7 +46,6 @@ pub(super) fn answer(finding: &Finding, wanted: Wanted) -> Result<()> {
         }
         Contents::Disk(file) => response.send(fs::read_range(file.clone(), path, range)),
     }
-    Ok(())
 }
 
 fn describe(reply: &mut Reply, found: &Found, folder_policy: Option<&str>) -> Result<()> {

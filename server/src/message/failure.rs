@@ -122,7 +122,7 @@ impl Exchange {
                     let Some((origin, hook)) = self.extras().on_send.pop() else { return true };
                     // While it is open, the hook's own error can still replace the answer.
                     self.stage.set(Stage::Open);
-                    origin.call(|| {
+                    Origin { context, ..origin }.call(|| {
                         hook(&mut self.reply.borrow_mut())?;
                         self.stage.set(Stage::Answered);
                         Ok(())

@@ -18,6 +18,8 @@ pub struct Reply {
     pub(crate) stated_length: Option<u64>,
     /// A `Connection` header asked to close.
     pub(crate) closes: bool,
+    /// The size of a whole body that was taken as a stream, and so is still in memory.
+    pub(crate) taken_bytes: usize,
 }
 
 impl Default for Reply {
@@ -31,6 +33,7 @@ impl Default for Reply {
             buffer: Vec::new(),
             stated_length: None,
             closes: false,
+            taken_bytes: 0,
         }
     }
 }
@@ -137,6 +140,7 @@ impl Reply {
     /// Takes the body as a stream, whatever it is, and leaves an empty one.
     pub fn take_body(&mut self) -> Reader {
         self.stated_length = None;
+        self.taken_bytes += self.owned_bytes();
         match std::mem::take(&mut self.content) {
             Content::Buffered => Bytes::from(std::mem::take(&mut self.buffer)).into(),
             Content::Shared(bytes) => bytes.into(),
@@ -233,6 +237,6 @@ impl Reply {
         clear_for_reuse(&mut self.buffer);
         self.content = Content::Buffered;
         (self.status, self.media, self.has_own_type) = (200, Media::None, false);
-        (self.stated_length, self.closes) = (None, false);
+        (self.stated_length, self.closes, self.taken_bytes) = (None, false, 0);
     }
 }

@@ -1,13 +1,18 @@
 use crate::pool::offload_transfer;
-use crate::stream::{Flow, Reader, Writer, pipe};
-use crate::{Next, Reply, Request, Response, Result, health};
-use bytes::Bytes;
-use flate2::{Compress, Compression, FlushCompress};
+use crate::stream::{Reader, Writer, pipe};
+use crate::{Next, Reply, Request, Response, Result, health, spawn};
+use flate2::{Compress, Compression, Crc, FlushCompress};
 use mediatype::{MediaType, names};
-use std::cell::Cell;
-use std::rc::Rc;
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
+/// A gzip header with no name or time.
+const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
+/// A piece of a stream under this size would not shrink, and is stored as it is.
+const TINY: usize = 128;
 /// Under this size, a body fits in one packet as it is.
 const WORTHWHILE: usize = 1024;
 /// A piece up to this size takes less time to compress than to send to the pool and back.
@@ -22,7 +27,7 @@ const LEVEL: Compression = Compression::new(3);
 thread_local! {
     /// A compressor is a third of a megabyte, which costs more to allocate than a small body does
     /// to compress.
-    static SPARE: Cell<Option<Compress>> = const { Cell::new(None) };
+    static COMPRESSOR: RefCell<Compress> = RefCell::new(Compress::new(LEVEL, false));
 }
 
 /// Compresses text, JSON, XML and the like with gzip, for clients that accept it.
@@ -71,17 +76,13 @@ fn is_compressible(reply: &Reply) -> bool {
 
 fn compress(reply: &mut Reply) -> Result<()> {
     reply.remove_header("accept-ranges");
-    match reply.body().filter(|body| fits_on_loop(body)) {
-        Some(body) => {
-            let mut gzip = Gzip::new();
-            let compressed = gzip.push(body, FlushCompress::Finish)?;
-            gzip.recycle();
-            reply.set_body(compressed);
-        }
-        None => {
-            let compressed = compress_stream(reply.take_body());
-            reply.set_body(compressed);
-        }
+    if let Some(body) = reply.body().filter(|body| fits_on_loop(body)) {
+        let (blocks, crc) = deflate(body)?;
+        reply.set_body([&HEADER[..], &blocks, &trailer(&crc)].concat());
+    } else {
+        let (plain, (output, compressed)) = (reply.take_body(), pipe());
+        spawn(async move { output.finish(compress_stream(plain, &output).await) });
+        reply.set_body(compressed);
     }
     reply.set_header("content-encoding", "gzip")
 }
@@ -90,81 +91,63 @@ fn fits_on_loop(piece: &[u8]) -> bool {
     piece.len() <= ON_LOOP && health::lag() < LAG_LIMIT
 }
 
-struct Gzip(Compress);
-
-impl Gzip {
-    fn new() -> Self {
-        Self(SPARE.take().unwrap_or_else(|| Compress::new_gzip(LEVEL, 15)))
+/// Deflate blocks that end on a byte and refer to nothing before them. Any run of these is a valid
+/// stream, so a connection needs no compressor of its own.
+fn deflate(mut input: &[u8]) -> Result<(Vec<u8>, Crc)> {
+    let (mut output, mut crc) = (Vec::new(), Crc::new());
+    crc.update(input);
+    if input.len() < TINY {
+        let length = input.len() as u16;
+        return Ok((
+            [&[0][..], &length.to_le_bytes(), &(!length).to_le_bytes(), input].concat(),
+            crc,
+        ));
     }
-
-    fn push(&mut self, mut input: &[u8], flush: FlushCompress) -> Result<Vec<u8>> {
-        let mut output = Vec::new();
+    COMPRESSOR.with_borrow_mut(|compressor| {
+        compressor.reset();
         // Room left over shows that everything has been flushed.
         while output.len() == output.capacity() || !input.is_empty() {
             output.reserve(input.len() / 2 + 64);
-            let before = self.0.total_in();
-            self.0.compress_vec(input, &mut output, flush)?;
-            input = &input[(self.0.total_in() - before) as usize..];
+            let before = compressor.total_in();
+            compressor.compress_vec(input, &mut output, FlushCompress::Sync)?;
+            input = &input[(compressor.total_in() - before) as usize..];
         }
-        Ok(output)
-    }
-
-    fn recycle(mut self) {
-        self.0.reset();
-        SPARE.set(Some(self.0));
-    }
+        Ok((output, crc))
+    })
 }
 
-fn compress_stream(plain: Reader) -> Reader {
-    let (output, compressed) = pipe();
-    let pump = Rc::new(Pump { output: output.clone(), gzip: Cell::new(None) });
-    let last = pump.clone();
-    let flow = plain.on_data(move |chunk, flow| {
-        flow.pause();
-        pump.clone().push(chunk, flow.clone())
-    });
-    flow.on_end(move |end| last.output.finish(end.and_then(|()| last.finish())));
-    output.on_close(move || flow.close());
-    compressed
+/// An empty last block, then the checksum and length (RFC 1952 2.3).
+fn trailer(crc: &Crc) -> Vec<u8> {
+    [&[3, 0][..], &crc.sum().to_le_bytes(), &crc.amount().to_le_bytes()].concat()
 }
 
-struct Pump {
-    output: Writer,
-    /// Absent before the first chunk, and while it is on the pool.
-    gzip: Cell<Option<Gzip>>,
-}
-
-impl Pump {
-    /// Compresses `rest` piece by piece, at the client's pace, and then resumes `flow`.
-    fn push(self: Rc<Self>, mut rest: Bytes, flow: Flow) -> Result<()> {
-        if rest.is_empty() || self.output.is_closed() {
-            flow.resume();
-            return Ok(());
+async fn compress_stream(mut plain: Reader, output: &Writer) -> Result<()> {
+    // The client may leave while the source is quiet.
+    let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    output.on_close(|| waker.wake());
+    let (mut header, mut whole) = (&HEADER[..], Crc::new());
+    loop {
+        let next = poll_fn(|cx| {
+            if output.is_closed() { Poll::Ready(Ok(None)) } else { pin!(plain.next()).poll(cx) }
+        });
+        let Some(mut rest) = next.await? else { break };
+        if rest.len() < ON_LOOP {
+            // Pieces that are already waiting compress better together.
+            let pieces = Vec::from_iter([rest].into_iter().chain(plain.take_ready(PIECE)));
+            rest = pieces.concat().into();
         }
-        let piece = rest.split_to(rest.len().min(PIECE));
-        let on_loop = fits_on_loop(&piece);
-        let mut gzip = self.gzip.take().unwrap_or_else(Gzip::new);
-        let job = move || Ok((gzip.push(&piece, FlushCompress::Sync)?, gzip));
-        let done = move |result: Result<(Vec<u8>, Gzip)>| {
-            let (compressed, gzip) = result?;
-            self.gzip.set(Some(gzip));
-            if self.output.write(compressed) {
-                return self.push(rest, flow);
+        while !rest.is_empty() {
+            let piece = rest.split_to(rest.len().min(PIECE));
+            let (blocks, crc) = match piece.len() < TINY || fits_on_loop(&piece) {
+                true => deflate(&piece)?,
+                false => offload_transfer(move || deflate(&piece)).await?,
+            };
+            whole.combine(&crc);
+            if !output.write([std::mem::take(&mut header), &blocks].concat()) {
+                output.ready().await?;
             }
-            self.output.ready().then(|_| self.push(rest, flow));
-            Ok(())
-        };
-        if on_loop {
-            return done(job());
         }
-        offload_transfer(job).then(done);
-        Ok(())
     }
-
-    fn finish(&self) -> Result<()> {
-        let mut gzip = self.gzip.take().unwrap_or_else(Gzip::new);
-        self.output.write(gzip.push(&[], FlushCompress::Finish)?);
-        gzip.recycle();
-        Ok(())
-    }
+    output.write([header, &trailer(&whole)].concat());
+    Ok(())
 }

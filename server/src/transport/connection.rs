@@ -51,7 +51,10 @@ impl Connection {
             Self::finish(session, &self.socket)?;
         }
 
-        let (is_idle, progress) = (session.is_idle(), session.progress);
+        let progress = session.progress;
+        // Only a request ends the wait for a head, or empty lines could keep a connection for ever.
+        let is_idle =
+            session.is_idle() && (self.waiting != WaitingFor::Head || progress.began_request);
         match is_idle {
             true => self.wait_for_request(progress.began_request, service),
             false => self.wait_for_progress(service),
@@ -74,7 +77,8 @@ impl Connection {
     /// The last answer is out. Closing while the client still sends would reset the connection,
     /// and could wipe that answer before it is read (RFC 9112 9.6).
     fn finish(session: &mut Session, socket: &Socket) -> Result<(), Ending> {
-        if !session.must_linger || socket.finish_writing().is_err() {
+        let has_unread_input = socket.is_readable() && !socket.peer_finished();
+        if !(session.must_linger || has_unread_input) || socket.finish_writing().is_err() {
             return Err(Ending::Finished);
         }
         session.reading = Reading::Lingering;

@@ -161,7 +161,7 @@ impl Session {
         let waiting =
             self.queue.iter().map(|pending| pending.exchange.reply.borrow().owned_bytes());
         let gathered =
-            if self.sending.is_some() { 0 } else { self.output.len().min(OUTPUT_HIGH_WATER) };
+            self.sending.as_ref().map_or(self.output.len().min(OUTPUT_HIGH_WATER), |it| it.held);
         self.input.capacity()
             + self.reading.buffered_bytes()
             + self.owned_output.max(gathered)

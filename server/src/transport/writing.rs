@@ -23,6 +23,8 @@ pub(super) struct Sending {
     /// A length counts down.
     framing: Framing,
     label: Label,
+    /// The memory behind the stream, if it was made from a whole body.
+    pub held: usize,
 }
 
 impl Session {
@@ -94,7 +96,11 @@ impl Session {
 
         let framing = framing.filter(|_| method != Method::Head && status != 205);
         let content = framing.map(|framing| (reply.drain_into(self.output.tail()), framing));
+        let held = reply.taken_bytes;
         drop(reply);
+        // Much of a long answer may be unsent at the close, and one stray byte would then reset it.
+        self.must_linger |= persistence == Persistence::Close
+            && !matches!(content, None | Some((Content::Buffered, _)));
         if exchange.has_extras() {
             let mut extras = exchange.extras();
             extras.status_sent = Some(status);
@@ -106,7 +112,8 @@ impl Session {
         match content {
             Some((Content::Stream(stream), framing)) => {
                 exchange.wake_with(link.socket.waker());
-                self.sending = Some(Sending { stream, exchange, framing, label: route.label });
+                self.sending =
+                    Some(Sending { stream, exchange, framing, label: route.label, held });
                 return;
             }
             Some((Content::Shared(body), _)) => {

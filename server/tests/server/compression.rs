@@ -90,3 +90,18 @@ fn a_file_is_revalidated_both_compressed_and_plain() {
         "206 0 1"
     );
 }
+
+#[test]
+fn a_whole_body_that_is_being_compressed_counts_toward_the_memory_ceiling() {
+    let mut app = basic_app();
+    app.limits().buffered_bytes = 3 << 20;
+    app.get("/noise", |_, res| {
+        res.send(String::from_iter((0..2 << 20).map(|_| fastrand::alphabetic())))
+    });
+    let bench = compressing(app);
+    let deaf = [(); 2]
+        .map(|()| bench.raw("GET /noise HTTP/1.1\r\nHost: a\r\nAccept-Encoding: gzip\r\n\r\n"));
+    deaf.iter().for_each(|raw| raw.flow.pause());
+    bench.settle();
+    assert_eq!(bench.fired("buffered_bytes"), 1.0);
+}

@@ -112,3 +112,26 @@ fn a_background_error_does_not_end_the_service() {
     set_immediate(|| Err(Error::new("in the background")));
     assert_eq!(bench.fetch("/delay/1"), "200 after 1");
 }
+
+#[test]
+fn a_response_answered_from_another_request_keeps_its_own_errors() {
+    let mut app = App::new();
+    let parked = app.state(None::<Response>);
+    app.get("/park", move |_, res| parked.set(Some(res)));
+    app.get("/release/{how}", move |req, res| {
+        let waiter = parked.with(Option::take).unwrap();
+        waiter.on_send(|_| Err(Error::with_status(409, "its own")));
+        match req.path() {
+            #[cfg(feature = "files")]
+            "/release/file" => waiter.file("/no/such/file"),
+            _ => waiter.end(),
+        }
+        set_timeout(seconds(1), || res.send("released"));
+    });
+    let bench = Bench::new(app);
+    for target in ["/release/file", "/release/plain"] {
+        let waiter = bench.raw(get("/park"));
+        bench.settle();
+        assert_eq!([bench.fetch(target), waiter.answers()], ["200 released", "409 its own"]);
+    }
+}

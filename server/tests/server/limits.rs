@@ -212,3 +212,28 @@ fn at_the_connection_limit_clients_wait_in_the_backlog() {
     bench.pass(seconds(1));
     assert!(notes() == "true" && bench.fired("connections") >= 1.0);
 }
+
+#[test]
+fn empty_lines_do_not_keep_a_connection() {
+    let bench = Bench::new(basic_app());
+    let raw = bench.raw("");
+    for byte in ["\r", "\n", "\r", "\n"] {
+        raw.send(byte);
+        bench.pass(seconds(20));
+    }
+    assert!(raw.answers().ends_with("end"));
+}
+
+#[test]
+fn a_stray_byte_does_not_reset_a_long_last_answer() {
+    use std::io::{Read, Write};
+    let address = basic_app().listen("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let answer = offload(move || {
+        let (mut client, mut answer) = (std::net::TcpStream::connect(address)?, Vec::new());
+        client.write_all(b"GET /large HTTP/1.0\r\n\r\n")?;
+        client.peek(&mut [0])?;
+        client.write_all(b"\r\n")?;
+        Ok(client.read_to_end(&mut answer)?)
+    });
+    assert!(answer.wait().unwrap() > 1 << 20);
+}

@@ -96,3 +96,18 @@ fn ipv6_is_served() {
     stream.writer.write("GET / HTTP/1.0\r\n\r\n");
     assert!(stream.reader.collect(999).wait().unwrap().ends_with(b"\"::1\""));
 }
+
+#[test]
+fn a_shutdown_does_not_carry_over_to_the_next_run() {
+    for _ in 0..2 {
+        let build = || {
+            set_timeout(Duration::from_millis(20), || {
+                note("served");
+                shut_down();
+            });
+            Ok(basic_app())
+        };
+        run_loops(1, net::Bound::tcp("127.0.0.1:0").unwrap(), build).unwrap();
+    }
+    assert_eq!(notes(), "served served");
+}

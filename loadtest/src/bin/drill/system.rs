@@ -61,7 +61,8 @@ pub fn dns(testbed: &Path) -> Result<()> {
     let port = free_port();
     let mut dnsmasq = Command::new("dnsmasq");
     dnsmasq.args([
-        "--no-daemon",
+        "--keep-in-foreground",
+        "--pid-file",
         "--conf-file=/dev/null",
         "--no-resolv",
         "--no-hosts",
