@@ -49,7 +49,7 @@ impl Origin {
 
     /// Runs `callback` now, as a callback of this origin: it is timed, and its error or panic is
     /// reported. Ticks and microtasks drain after it, unless another callback is the caller.
-    #[inline]
+    #[inline(always)]
     pub fn call<O: Outcome>(self, callback: impl FnOnce() -> O) {
         Loop::try_with(|this| this.call(self, || callback().into_result()));
     }
@@ -77,6 +77,8 @@ macro_rules! kinds {
         /// The sorts of callback.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         #[non_exhaustive]
+        // Whole words leave an origin no padding, the copying of which stalled every callback.
+        #[repr(u64)]
         pub enum Kind {
             $($(#[$doc])* $kind,)*
         }
@@ -147,7 +149,7 @@ impl Context {
 
 /// An interned name, such as a route's pattern. Labels are never freed, so make them at set-up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Label(pub(crate) u32);
+pub struct Label(pub(crate) u64);
 
 static LABELS: Mutex<(Vec<&str>, BTreeMap<&str, Label>)> =
     Mutex::new((Vec::new(), BTreeMap::new()));
@@ -162,7 +164,7 @@ impl Label {
         by_text.get(text).copied().unwrap_or_else(|| {
             let text = String::from(text).leak();
             texts.push(text);
-            *by_text.entry(text).or_insert(Self(texts.len() as u32))
+            *by_text.entry(text).or_insert(Self(texts.len() as u64))
         })
     }
 

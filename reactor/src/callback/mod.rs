@@ -46,14 +46,19 @@ pub(crate) struct Callback {
 }
 
 impl Callback {
-    #[inline]
+    #[inline(always)]
     pub fn new<O: Outcome>(origin: Origin, callback: impl FnOnce() -> O + 'static) -> Self {
         Self { origin, work: Thunk::new(|()| callback().into_result()) }
     }
+}
 
+impl Origin {
+    /// Generic down to the push, so that the callback is built in its place in the queue.
     #[inline]
-    pub fn queue_as_microtask(self) {
-        Loop::try_with(|this| this.callbacks.push(&this.callbacks.microtasks, self));
+    pub(crate) fn queue_microtask<O: Outcome>(self, callback: impl FnOnce() -> O + 'static) {
+        Loop::try_with(|Loop { callbacks, .. }| {
+            callbacks.push(&callbacks.microtasks, Callback::new(self, callback))
+        });
     }
 }
 
@@ -75,7 +80,7 @@ pub(crate) struct Callbacks {
 }
 
 impl Callbacks {
-    #[inline]
+    #[inline(always)]
     fn push(&self, queue: &Queue, callback: Callback) {
         queue.borrow_mut().push_back(callback);
         self.needs_drain.set(true);
@@ -91,7 +96,7 @@ impl Callbacks {
 }
 
 impl Loop {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn call(&self, origin: Origin, callback: impl FnOnce() -> Result<()>) {
         let outermost = self.callbacks.between.replace(false);
         let callers_time = if outermost { 0 } else { self.meter.suspend() };
@@ -104,13 +109,13 @@ impl Loop {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn call_queued(&self, mut callback: Callback) {
         self.call(callback.origin, || callback.work.call(()));
     }
 
     /// Runs `work` under `origin`, with no drain, and returns its own time in nanoseconds.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn invoke(&self, origin: Origin, work: impl FnOnce() -> Result<()>) -> u64 {
         let outer = origin.make_current();
         self.meter.enter(origin);
@@ -200,8 +205,7 @@ pub(crate) fn report_later(origin: Origin, error: Error) {
     }
 
     let undelivered = Undelivered(origin, Some(error));
-    Callback::new(origin, move || { undelivered }.1.take().map_or(Ok(()), Err))
-        .queue_as_microtask();
+    origin.queue_microtask(move || { undelivered }.1.take().map_or(Ok(()), Err));
 }
 
 /// Runs `callback` as soon as the running callback returns, ahead of microtasks.
@@ -209,14 +213,16 @@ pub(crate) fn report_later(origin: Origin, error: Error) {
 /// As in Node, ticks that schedule ticks without end starve the loop.
 #[track_caller]
 pub fn next_tick<O: Outcome>(callback: impl FnOnce() -> O + 'static) {
-    let callback = Callback::new(Origin::here(Kind::Tick), callback);
-    Loop::try_with(|this| this.callbacks.push(&this.callbacks.ticks, callback));
+    let origin = Origin::here(Kind::Tick);
+    Loop::try_with(|Loop { callbacks, .. }| {
+        callbacks.push(&callbacks.ticks, Callback::new(origin, callback))
+    });
 }
 
 /// Runs `callback` once the running callback and all ticks are done.
 #[track_caller]
 pub fn queue_microtask<O: Outcome>(callback: impl FnOnce() -> O + 'static) {
-    Callback::new(Origin::here(Kind::Microtask), callback).queue_as_microtask();
+    Origin::here(Kind::Microtask).queue_microtask(callback);
 }
 
 /// Gives `callback` every error that has no other owner, and keeps the loop going after it.

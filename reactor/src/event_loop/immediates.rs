@@ -35,12 +35,15 @@ impl Loop {
     }
 }
 
-impl Callback {
+impl Origin {
     #[inline]
-    pub fn queue_as_immediate(self) -> Immediate {
+    pub(crate) fn queue_immediate<O: Outcome>(
+        self,
+        callback: impl FnOnce() -> O + 'static,
+    ) -> Immediate {
         let serial = Loop::try_with(|this| {
             let mut queue = this.immediates.queue.borrow_mut();
-            queue.push_back(Some(self));
+            queue.push_back(Some(Callback::new(self, callback)));
             this.immediates.first_serial.get() + queue.len() as u64 - 1
         });
         Immediate { serial: serial.unwrap_or_default(), on_this_thread: PhantomData }
@@ -71,5 +74,5 @@ impl Immediate {
 #[track_caller]
 #[inline]
 pub fn set_immediate<O: Outcome>(callback: impl FnOnce() -> O + 'static) -> Immediate {
-    Callback::new(Origin::here(Kind::Immediate), callback).queue_as_immediate()
+    Origin::here(Kind::Immediate).queue_immediate(callback)
 }

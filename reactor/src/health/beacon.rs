@@ -84,7 +84,7 @@ impl Beacon {
 
     #[inline]
     pub fn publish(&self, origin: Origin) {
-        let packed = u64::from(origin.context.label.0) << 8 | origin.kind as u64;
+        let packed = origin.context.label.0 << 8 | origin.kind as u64;
         self.site.store(std::ptr::from_ref(origin.site).cast_mut(), Release);
         self.label_and_kind.store(packed, Release);
     }
@@ -111,7 +111,7 @@ impl Beacon {
         // SAFETY: `site` is null, or was stored by `publish` from a `&'static Location`.
         let site = unsafe { self.site.load(Acquire).as_ref() }?;
         let kind = Kind::ALL[usize::from(packed as u8)];
-        let context = Context { label: Label((packed >> 8) as u32), owner: 0 };
+        let context = Context { label: Label(packed >> 8), owner: 0 };
         (kind != Kind::Main).then_some(Origin { kind, site, context })
     }
 }

@@ -3,7 +3,7 @@
 use super::stall::{CallbackTime, Stall, blame, quick_limit};
 use super::watchdog::Watchdog;
 use super::{Handles, Phase, SECOND, Shared};
-use crate::callback::Callback;
+
 use crate::origin::{Kind, Origin};
 use crate::time::real_nanos;
 use crate::{Emitter, Error, Result, lock, log};
@@ -199,7 +199,7 @@ impl Meter {
                 listeners.emit(&stall);
                 time.set(real_nanos() - began);
             };
-            Callback::new(Origin::detached(Kind::Immediate), tell).queue_as_immediate();
+            Origin::detached(Kind::Immediate).queue_immediate(tell);
         }
         stall
     }

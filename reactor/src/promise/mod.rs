@@ -6,7 +6,7 @@ mod task;
 pub use task::spawn;
 pub(crate) use task::{TaskKey, Tasks, give_way};
 
-use crate::callback::{Callback, report_later, thunk::Thunk};
+use crate::callback::{report_later, thunk::Thunk};
 use crate::event_loop::Loop;
 use crate::event_loop::remote::Promised;
 use crate::origin::{Kind, Origin};
@@ -76,13 +76,14 @@ impl<T: 'static> Promise<T> {
     /// Runs `callback` with the result: in the poll phase for a pool job, otherwise as a microtask,
     /// and never from inside this call.
     #[track_caller]
+    #[inline]
     pub fn then<O: Outcome>(self, callback: impl FnOnce(Result<T>) -> O + 'static) {
         let shared = self.0;
         shared.origin.set(Origin::here(shared.origin.get().kind));
         let callback = Thunk::new(|result| callback(result).into_result());
-        shared.waiter.replace(Some(Waiter::Callback(callback)));
+        *shared.waiter.borrow_mut() = Some(Waiter::Callback(callback));
         if shared.is_settled() {
-            shared.reaction().queue_as_microtask();
+            shared.queue_reaction();
         }
     }
 
@@ -121,15 +122,26 @@ impl<T: 'static> Resolver<T> {
 
     /// Settles the promise with a value or an error.
     pub fn settle(mut self, result: Result<T>) {
-        if let Some(reaction) = self.0.take().and_then(|shared| shared.settle(result)) {
-            reaction.queue_as_microtask();
+        if let Some(shared) = self.0.take()
+            && shared.settle(result)
+        {
+            shared.queue_reaction();
         }
     }
 }
 
 impl<T: 'static> Drop for Resolver<T> {
+    #[inline]
     fn drop(&mut self) {
-        let Some(shared) = self.0.take() else { return };
+        if let Some(shared) = self.0.take() {
+            Self::abandon(shared);
+        }
+    }
+}
+
+impl<T: 'static> Resolver<T> {
+    #[cold]
+    fn abandon(shared: Rc<Shared<T>>) {
         if Loop::try_with(|_| ()).is_none() {
             drop_at_thread_exit(shared);
         } else if shared.is_wanted() {
@@ -178,23 +190,30 @@ impl<T> Shared<T> {
 }
 
 impl<T: 'static> Shared<T> {
-    /// Stores the result, and returns the callback that is now due.
-    fn settle(self: Rc<Self>, result: Result<T>) -> Option<Callback> {
-        self.result.replace(Some(result));
+    /// Stores the result, and returns whether a callback is now due.
+    #[inline]
+    fn settle(&self, result: Result<T>) -> bool {
+        *self.result.borrow_mut() = Some(result);
         if self.has_callback() {
-            return Some(self.reaction());
+            return true;
         }
         if let Some(Waiter::Task(waker)) = self.waiter.take() {
             waker.wake();
         }
-        None
+        false
     }
 
-    fn reaction(self: Rc<Self>) -> Callback {
-        Callback::new(self.origin.get(), move || match (self.waiter.take(), self.result.take()) {
-            (Some(Waiter::Callback(mut callback)), Some(result)) => callback.call(result),
+    #[inline]
+    fn queue_reaction(self: Rc<Self>) {
+        self.origin.get().queue_microtask(move || self.react());
+    }
+
+    /// The promise was given up for its callback, so nothing else can borrow the waiter meanwhile.
+    fn react(self: Rc<Self>) -> Result<()> {
+        match (&mut *self.waiter.borrow_mut(), self.result.take()) {
+            (Some(Waiter::Callback(callback)), Some(result)) => callback.call(result),
             _ => unreachable!("a reaction is queued once, with its callback and its result"),
-        })
+        }
     }
 }
 
@@ -206,11 +225,12 @@ impl<T: 'static> Promised for Shared<T> {
             // Nobody waits, but the value's destructor is a user's code too.
             event_loop.call(self.origin.get(), move || {
                 self.settle(result);
+                drop(self);
                 Ok(())
             });
-        } else if let Some(reaction) = self.settle(result) {
+        } else if self.settle(result) {
             // Not as a microtask: Node runs a completion's ticks ahead of its microtasks.
-            event_loop.call_queued(reaction);
+            event_loop.call(self.origin.get(), || self.react());
         }
     }
 }

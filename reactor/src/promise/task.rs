@@ -1,7 +1,7 @@
 //! Futures on the loop.
 
 use super::Promise;
-use crate::callback::{Callback, panics};
+use crate::callback::panics;
 use crate::event_loop::Loop;
 use crate::event_loop::remote::{Mailbox, Message};
 use crate::origin::{Kind, Origin};
@@ -77,8 +77,10 @@ impl Loop {
     fn wake_task(&self, key: TaskKey) {
         let Some(task) = self.tasks.0.borrow().get(key).cloned() else { return };
         match task.state.get() {
-            State::Waiting if self.callbacks.allow_task_step() => task.step().queue_as_microtask(),
-            State::Waiting => _ = task.step().queue_as_immediate(),
+            State::Waiting if self.callbacks.allow_task_step() => {
+                task.origin.queue_microtask(task.step())
+            }
+            State::Waiting => _ = task.origin.queue_immediate(task.step()),
             State::Running => task.state.set(State::WokeItself),
             State::Queued | State::WokeItself | State::Done => {}
         }
@@ -95,9 +97,9 @@ pub(crate) fn give_way(cx: &Context<'_>) -> Poll<()> {
 }
 
 impl Task {
-    fn step(self: Rc<Self>) -> Callback {
+    fn step(self: Rc<Self>) -> impl FnOnce() -> Result<()> {
         self.state.set(State::Queued);
-        Callback::new(self.origin, || self.resume())
+        || self.resume()
     }
 
     fn resume(self: Rc<Self>) -> Result<()> {
@@ -113,7 +115,7 @@ impl Task {
         }
         self.future.set(Some(future));
         if self.state.replace(State::Waiting) == State::WokeItself {
-            self.step().queue_as_immediate();
+            self.origin.queue_immediate(self.step());
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
 use super::Reader;
-use crate::callback::{Callback, recurring::Recurring, report_later};
+use crate::callback::{recurring::Recurring, report_later};
 use crate::origin::{Kind, Origin};
 use crate::{Outcome, Result};
 use bytes::Bytes;
@@ -78,9 +78,7 @@ impl Flow {
             && !self.0.scheduled.replace(true)
         {
             let flow = self.clone();
-            reader.notify_when_ready(|| {
-                Callback::new(flow.0.origin, move || flow.step()).queue_as_microtask()
-            });
+            reader.notify_when_ready(|| flow.0.origin.queue_microtask(move || flow.step()));
         }
     }
 

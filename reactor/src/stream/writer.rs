@@ -110,7 +110,7 @@ impl Writer {
         let Some(drain) = drain.filter(|drain| !drain.due.replace(true)) else { return };
         let writer = self.clone();
         self.notify_when_ready(move || {
-            Callback::new(drain.origin, move || writer.run_drain(&drain)).queue_as_immediate();
+            drain.origin.queue_immediate(move || writer.run_drain(&drain));
         });
     }
 

@@ -8,7 +8,6 @@ pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 pub const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
 
 /// The `Date` field, formatted.
-#[derive(Clone, Copy)]
 pub struct DateLine([u8; 37]);
 
 impl DateLine {

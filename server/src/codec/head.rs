@@ -30,7 +30,7 @@ named_enum! {
 }
 
 impl Method {
-    #[inline]
+    #[inline(always)]
     pub fn of(name: &str) -> Self {
         match name {
             "GET" => Self::Get,

@@ -22,7 +22,9 @@ impl Request<'_> {
             {
                 let encoding = encoding_of(Some(&media))?;
                 // A form has no bare line ends, but a file that holds one ends with them.
-                let text = self.decoded(encoding)?.trim_end_matches(['\r', '\n']);
+                let text = self.decoded(encoding)?;
+                let (content, ending) = text.split_at(text.trim_ascii_end().len());
+                let text = if ending.contains(['\r', '\n']) { content } else { text };
                 match with_utf8_escapes(text, encoding.output_encoding())? {
                     Some(text) => from_fields(&text),
                     None => from_fields(text),

@@ -158,7 +158,7 @@ impl Reply {
     pub(super) fn fill(&mut self, body: Body<'_>) {
         self.default_to(body.media);
         self.buffer.clear();
-        self.content = match body.source {
+        let content = match body.source {
             Source::Borrowed(bytes) => {
                 self.buffer.extend_from_slice(bytes);
                 Content::Buffered
@@ -170,6 +170,15 @@ impl Reply {
             Source::Shared(bytes) => Content::Shared(bytes),
             Source::Stream(stream) => Content::Stream(stream),
         };
+        self.set_content(content);
+    }
+
+    /// Spares the usual case a call of the destructor.
+    #[inline(always)]
+    fn set_content(&mut self, content: Content) {
+        if !matches!((&self.content, &content), (Content::Buffered, Content::Buffered)) {
+            self.content = content;
+        }
     }
 
     #[inline]
@@ -189,13 +198,13 @@ impl Reply {
     /// Copies a small body to `out`, and hands any other over.
     #[inline]
     pub(crate) fn drain_into(&mut self, out: &mut Vec<u8>) -> Content {
-        match std::mem::take(&mut self.content) {
+        match self.content {
             Content::Buffered if self.buffer.len() <= SMALL => {
                 out.extend_from_slice(&self.buffer);
                 Content::Buffered
             }
             Content::Buffered => Content::Shared(std::mem::take(&mut self.buffer).into()),
-            other => other,
+            _ => std::mem::take(&mut self.content),
         }
     }
 
@@ -235,7 +244,7 @@ impl Reply {
     pub(super) fn reset(&mut self) {
         self.headers.clear();
         clear_for_reuse(&mut self.buffer);
-        self.content = Content::Buffered;
+        self.set_content(Content::Buffered);
         (self.status, self.media, self.has_own_type) = (200, Media::None, false);
         (self.stated_length, self.closes, self.taken_bytes) = (None, false, 0);
     }

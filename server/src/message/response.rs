@@ -73,7 +73,7 @@ impl Response {
     }
 
     /// Answers with `body`. For HEAD, 204 and 304 the body is left out.
-    #[inline]
+    #[inline(always)]
     pub fn send<'a>(self, body: impl Into<Body<'a>>) {
         let body = body.into();
         if self.is_open() {
@@ -82,7 +82,7 @@ impl Response {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(self) {
         self.exchange.stage.set(Stage::Answered);
         self.exchange.wake();

@@ -11,7 +11,7 @@ use crate::time::Time;
 use crate::{Limits, Result, Timer, set_timeout};
 use rondel_reactor::origin::{Kind, Origin};
 use slab::Slab;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::net::SocketAddr;
 use std::panic::Location;
 use std::rc::{Rc, Weak};
@@ -54,8 +54,8 @@ pub(crate) struct Service {
     buffered_bytes: Cell<usize>,
     /// One timer serves every deadline, so that a request costs the timer heap nothing.
     sweep: Cell<(Time, Option<Timer>)>,
-    /// The date, and until when it is right.
-    date: Cell<(DateLine, Time)>,
+    date: RefCell<DateLine>,
+    date_expires: Cell<Time>,
     durations: RefCell<Vec<u64>>,
 }
 
@@ -80,7 +80,8 @@ impl Service {
             spare_sessions: RefCell::default(),
             buffered_bytes: Cell::new(0),
             sweep: Cell::new((Time::NEVER, None)),
-            date: Cell::new((DateLine::new(SystemTime::now()), Time::default())),
+            date: RefCell::new(DateLine::new(SystemTime::now())),
+            date_expires: Cell::default(),
             durations: RefCell::default(),
         })
     }
@@ -252,19 +253,20 @@ impl Service {
     }
 
     #[inline]
-    pub(super) fn date(&self, now: Time) -> DateLine {
-        let (line, until) = self.date.get();
-        if now < until { line } else { self.refresh_date(now) }
+    pub(super) fn date(&self, now: Time) -> Ref<'_, DateLine> {
+        if now >= self.date_expires.get() {
+            self.refresh_date(now);
+        }
+        self.date.borrow()
     }
 
     #[cold]
-    fn refresh_date(&self, now: Time) -> DateLine {
+    fn refresh_date(&self, now: Time) {
         let wall = SystemTime::now();
         let past_second =
             wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().subsec_nanos();
-        let line = DateLine::new(wall);
-        self.date.set((line, now + Duration::from_nanos(1_000_000_000 - u64::from(past_second))));
-        line
+        self.date.replace(DateLine::new(wall));
+        self.date_expires.set(now + Duration::from_nanos(1_000_000_000 - u64::from(past_second)));
     }
 
     #[inline]

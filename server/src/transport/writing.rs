@@ -87,8 +87,9 @@ impl Session {
         };
 
         let now = Time::recent();
-        let (fields, date) = (reply.fields(framing.is_some()), &service.date(now));
-        ResponseHead { status, fields, date, framing, persistence }.encode(self.output.tail());
+        let (fields, date) = (reply.fields(framing.is_some()), service.date(now));
+        ResponseHead { status, fields, date: &date, framing, persistence }
+            .encode(self.output.tail());
         let duration = now.nanos_since(began);
         route.stats.record(method, status, duration);
         service.note_duration(duration);

@@ -46,7 +46,7 @@ fn bodies_as_tools_really_send_them_give_the_clean_result() {
         ("/json", JSON, utf16(json)),
         ("/json", "application/json; charset=ISO-8859-1", b"{\"name\":\"Zo\xeb\"}".into()),
         ("/form", FORM, "name=Zo%C3%AB&age=".into()),
-        ("/form", FORM, "\u{feff}name=Zoë\r\n".into()),
+        ("/form", FORM, "\u{feff}name=Zoë \r\n  ".into()),
         ("/form", FORM, utf16("name=Zo%C3%AB")),
         ("/form", "application/x-www-form-urlencoded; charset=ISO-8859-1", "name=Zo%EB".into()),
     ] {
