@@ -12,9 +12,13 @@
 //! ```
 
 mod read;
+#[cfg(target_os = "linux")]
+mod splice;
 mod write;
 
-pub use read::{read_range, read_stream};
+pub use read::{FileRange, read_stream};
+#[cfg(target_os = "linux")]
+pub use splice::Splice;
 pub use write::{append, save};
 
 use crate::pool::{Admission, JobKind, submit};

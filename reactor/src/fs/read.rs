@@ -34,13 +34,25 @@ pub fn read_stream(path: impl AsRef<Path>) -> Reader {
     reader
 }
 
-/// Reads part of an open file, which several streams may share; `path` names it in errors. The
-/// stream fails if the file ends early.
-#[track_caller]
-pub fn read_range(file: Arc<File>, path: impl AsRef<Path>, range: Range<u64>) -> Reader {
-    let (writer, reader) = pipe();
-    Transfer::start(Operation::new("read", path), file, Some(range), writer);
-    reader
+/// Part of an open file, which any number of these may share.
+#[derive(Clone, Debug)]
+pub struct FileRange {
+    /// The file.
+    pub file: Arc<File>,
+    /// What to call it in errors.
+    pub path: Arc<Path>,
+    /// Which of its bytes.
+    pub range: Range<u64>,
+}
+
+impl FileRange {
+    /// Reads it as fast as the stream is read. The stream fails if the file ends early.
+    #[track_caller]
+    pub fn stream(self) -> Reader {
+        let (writer, reader) = pipe();
+        Transfer::start(Operation::new("read", self.path), self.file, Some(self.range), writer);
+        reader
+    }
 }
 
 struct Transfer {
@@ -104,9 +116,13 @@ fn read_chunk(file: &File, range: Option<Range<u64>>, most: u64) -> io::Result<B
         None => read(file, spare_capacity(&mut chunk)),
     })?;
     if count == 0 && range.is_some() {
-        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file has become shorter"));
+        return Err(ended_early());
     }
     chunk.truncate(length);
     chunk.shrink_to_fit();
     Ok(chunk.into())
+}
+
+pub(super) fn ended_early() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the file has become shorter")
 }

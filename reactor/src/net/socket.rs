@@ -10,10 +10,12 @@ use std::time::Duration;
 
 const READ_BUFFER: usize = 128 << 10;
 
+/// The flags of a write, and of one that FIN will follow at once.
 #[cfg(target_os = "linux")]
-const SEND_FLAGS: SendFlags = SendFlags::NOSIGNAL;
+const SEND_FLAGS: [SendFlags; 2] =
+    [SendFlags::NOSIGNAL, SendFlags::NOSIGNAL.union(SendFlags::MORE)];
 #[cfg(not(target_os = "linux"))]
-const SEND_FLAGS: SendFlags = SendFlags::empty();
+const SEND_FLAGS: [SendFlags; 2] = [SendFlags::empty(); 2];
 
 /// Lends the loop's read buffer, so that no connection needs one of its own.
 pub fn with_read_buffer<R>(borrower: impl FnOnce(&mut [u8]) -> R) -> R {
@@ -90,18 +92,35 @@ impl Socket {
         Ok(count)
     }
 
-    /// Writes once, and returns how many bytes were taken.
+    /// Writes once, and returns how many bytes were taken. With `is_last`, they may be held back
+    /// to share a packet with the FIN, which must follow as soon as all are taken.
     #[inline]
-    pub fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    pub fn write(&mut self, slices: &[IoSlice<'_>], is_last: bool) -> io::Result<usize> {
         if !self.state.writable {
             return Ok(0);
         }
+        let flags = SEND_FLAGS[usize::from(is_last)];
         let count = attempt(|| match slices {
-            [only] => send(&self.inner, only, SEND_FLAGS),
-            _ => sendmsg(&self.inner, slices, &mut Default::default(), SEND_FLAGS),
+            [only] => send(&self.inner, only, flags),
+            _ => sendmsg(&self.inner, slices, &mut Default::default(), flags),
         })?;
         self.state.writable = count == Some(slices.iter().map(|slice| slice.len()).sum());
         Ok(count.unwrap_or(0))
+    }
+
+    /// Moves up to `length` bytes from a pipe that has them, and returns how many.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn splice_from(&mut self, pipe: &OwnedFd, length: usize) -> io::Result<usize> {
+        use rustix::pipe::{SpliceFlags, splice};
+        let mut sent = 0;
+        while sent < length && self.state.writable {
+            let count = attempt(|| {
+                splice(pipe, None, &self.inner, None, length - sent, SpliceFlags::NONBLOCK)
+            })?;
+            self.state.writable = count.is_some();
+            sent += count.unwrap_or(0);
+        }
+        Ok(sent)
     }
 
     /// Sends FIN. The socket can still be read.

@@ -186,7 +186,7 @@ impl Open {
                 Ok(None) | Err(_) => self.outbound = None,
             }
         }
-        self.queue.flush(&mut self.socket)?;
+        self.queue.flush(&mut self.socket, self.outbound.is_none())?;
         if !self.queue.is_empty() {
             return Ok(());
         }

@@ -76,7 +76,12 @@ fn a_range_past_the_end_of_the_file_fails() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "abcdef").unwrap();
     let open = Arc::new(file.reopen().unwrap());
-    let read = |range| fs::read_range(open.clone(), &file, range).collect(99).wait();
+    let read = |range| {
+        fs::FileRange { file: open.clone(), path: file.path().into(), range }
+            .stream()
+            .collect(99)
+            .wait()
+    };
     assert_eq!(read(1..4).unwrap(), b"bcd");
     assert!(read(4..9).unwrap_err().to_string().contains("shorter"));
 }
@@ -85,7 +90,9 @@ fn a_range_past_the_end_of_the_file_fails() {
 fn a_stream_reads_nothing_until_it_is_asked() {
     let pool = rondel_reactor::pool::Pool::new(2, 8).unwrap();
     pool.clone().install().unwrap();
-    let _unread = fs::read_range(Arc::new(std::fs::File::open("/dev/zero").unwrap()), "zero", 0..9);
+    let path = std::path::Path::new("/dev/zero");
+    let file = Arc::new(std::fs::File::open(path).unwrap());
+    let _unread = fs::FileRange { file, path: path.into(), range: 0..9 }.stream();
     run().unwrap();
     assert_eq!(pool.stats(rondel_reactor::pool::JobKind::File).wait.count, 0);
 }

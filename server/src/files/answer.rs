@@ -5,7 +5,7 @@ use super::cache::{Contents, Snapshot};
 use super::lookup::{Finding, Found};
 use crate::codec::list;
 use crate::message::Headers;
-use crate::{Error, ErrorKind, Reply, Result, fs};
+use crate::{Error, ErrorKind, Reply, Result, fs::FileRange};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 use rustix::io::Errno;
 use std::ops::Range;
@@ -44,7 +44,9 @@ pub(super) fn answer(finding: &Finding, wanted: Wanted) {
         Contents::Memory(bytes) => {
             response.send(bytes.slice(range.start as usize..range.end as usize))
         }
-        Contents::Disk(file) => response.send(fs::read_range(file.clone(), path, range)),
+        Contents::Disk(file) => {
+            response.send(FileRange { file: file.clone(), path: path.as_path().into(), range })
+        }
     }
 }
 

@@ -12,8 +12,9 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 /// A file up to this size is always read whole, and its tag is a hash of its contents.
 const SMALL: u64 = 64 << 10;
-/// A larger one up to this size is read whole if the cache has room for it.
-const CACHEABLE: u64 = 2 << 20;
+/// A larger one up to this size is read whole if the cache has room for it. Beyond that, copying
+/// from memory costs more than splicing from the file.
+const CACHEABLE: u64 = 256 << 10;
 const CAPACITY: u64 = 64 << 20;
 /// What an entry costs beyond its contents.
 const OVERHEAD: u64 = 512;

@@ -1,3 +1,4 @@
+use crate::fs::FileRange;
 use crate::stream::Reader;
 use bytes::Bytes;
 use std::borrow::Cow;
@@ -14,7 +15,7 @@ pub(super) fn clear_for_reuse(buffer: &mut Vec<u8>) {
 }
 
 /// What [`Response::send`](crate::Response::send) takes: text, bytes, a stream's
-/// [`Reader`], or `()`.
+/// [`Reader`], a [`FileRange`], or `()`.
 ///
 /// Text is `text/plain` and the rest `application/octet-stream`, unless a `Content-Type` is set.
 /// What is borrowed is copied, so send a large constant as [`Bytes::from_static`].
@@ -28,6 +29,7 @@ pub(super) enum Source<'a> {
     Owned(Vec<u8>),
     Shared(Bytes),
     Stream(Reader),
+    File(Box<FileRange>),
 }
 
 /// An answer's body, as its connection takes it.
@@ -38,6 +40,7 @@ pub(crate) enum Content {
     Buffered,
     Shared(Bytes),
     Stream(Reader),
+    File(Box<FileRange>),
 }
 
 /// The type that a body has unless a header says otherwise.
@@ -88,6 +91,7 @@ body_from! {
     Vec<u8> => Binary, |bytes| Source::Owned(bytes);
     Bytes => Binary, |bytes| Source::Shared(bytes);
     Reader => Binary, |stream| Source::Stream(stream);
+    FileRange => Binary, |file| Source::File(file.into());
 }
 
 impl<'a, const N: usize> From<&'a [u8; N]> for Body<'a> {

@@ -127,13 +127,13 @@ impl Reply {
             .any(|t| t.eq_ignore_ascii_case(token.as_bytes()))
     }
 
-    /// The body; `None` if it is a stream.
+    /// The body; `None` if it is a stream or a large file.
     #[inline]
     pub fn body(&self) -> Option<&[u8]> {
         match &self.content {
             Content::Buffered => Some(&self.buffer),
             Content::Shared(bytes) => Some(bytes),
-            Content::Stream(_) => None,
+            Content::Stream(_) | Content::File(_) => None,
         }
     }
 
@@ -145,6 +145,7 @@ impl Reply {
             Content::Buffered => Bytes::from(std::mem::take(&mut self.buffer)).into(),
             Content::Shared(bytes) => bytes.into(),
             Content::Stream(stream) => stream,
+            Content::File(file) => file.stream(),
         }
     }
 
@@ -169,6 +170,10 @@ impl Reply {
             }
             Source::Shared(bytes) => Content::Shared(bytes),
             Source::Stream(stream) => Content::Stream(stream),
+            Source::File(file) => {
+                self.stated_length = Some(file.range.end.saturating_sub(file.range.start));
+                Content::File(file)
+            }
         };
         self.set_content(content);
     }

@@ -10,11 +10,16 @@ use crate::metrics::{Ending, Limit};
 use crate::net::{Readiness, Socket};
 use crate::time::Time;
 
+/// Poll is silent until a good part of a full socket is free, so a slow reader's progress is found
+/// by trying to write, this many times within the timeout.
+const WRITE_TRIES: u8 = 4;
+
 pub(super) struct Connection {
     pub socket: Socket,
     pub peer: Peer,
     pub deadline: Time,
     waiting: WaitingFor,
+    failed_writes: u8,
     /// Absent while the connection is idle.
     pub session: Option<Box<Session>>,
 }
@@ -26,6 +31,7 @@ impl Connection {
             peer,
             deadline: Time::NEVER,
             waiting: WaitingFor::Stream,
+            failed_writes: 0,
             session: None,
         };
         connection.wait_for_request(true, service);
@@ -44,10 +50,7 @@ impl Connection {
             self.socket.assume_ready();
         }
         session.serve(&mut Link { socket: &mut self.socket, peer: self.peer, service })?;
-        if matches!(session.reading, Reading::Stopped)
-            && !session.is_answering()
-            && session.output.is_empty()
-        {
+        if session.has_answered_last() && session.output.is_empty() {
             Self::finish(session, &self.socket)?;
         }
 
@@ -61,7 +64,7 @@ impl Connection {
         }
         let Some(mut session) = self.session.take() else { return Ok(()) };
         let mut result = Ok(());
-        if overdue == Some(self.deadline) {
+        if overdue == Some(self.deadline) && !self.tries_writing_again(service) {
             let link = Link { socket: &mut self.socket, peer: self.peer, service };
             result = session.time_out(self.waiting, &link);
             (self.waiting, self.deadline) = (WaitingFor::Stream, Time::NEVER);
@@ -103,7 +106,7 @@ impl Connection {
             (WaitingFor::Handler, Some(pending)) => pending.heard + pending.route.timeout,
             (WaitingFor::Head, _) => now + limits.head_timeout,
             (WaitingFor::Body, _) => now + limits.body_timeout,
-            (WaitingFor::Reader, _) => now + limits.write_timeout,
+            (WaitingFor::Reader, _) => now + limits.write_timeout / u32::from(WRITE_TRIES),
             (WaitingFor::Close, _) if session.ending == Some(Ending::Shutdown) => {
                 now + limits.shutdown_grace
             }
@@ -116,9 +119,20 @@ impl Connection {
     #[inline]
     fn wait(&mut self, waiting: WaitingFor, afresh: bool, deadline: Time, service: &Service) {
         if afresh || waiting != self.waiting {
-            (self.waiting, self.deadline) = (waiting, deadline);
+            (self.waiting, self.deadline, self.failed_writes) = (waiting, deadline, 0);
             service.sweep_by(deadline);
         }
+    }
+
+    #[cold]
+    fn tries_writing_again(&mut self, service: &Service) -> bool {
+        self.failed_writes += 1;
+        let tries_again = self.waiting == WaitingFor::Reader && self.failed_writes < WRITE_TRIES;
+        if tries_again {
+            self.deadline = Time::recent() + service.limits.write_timeout / u32::from(WRITE_TRIES);
+            service.sweep_by(self.deadline);
+        }
+        tries_again
     }
 
     /// Frees this connection's memory: with a 503 if it is only reading, otherwise by closing it.

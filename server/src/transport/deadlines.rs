@@ -26,7 +26,11 @@ impl Session {
     pub fn waiting(&self) -> (WaitingFor, bool) {
         let progress = self.progress;
         match &self.reading {
-            _ if !self.output.is_empty() => (WaitingFor::Reader, progress.wrote),
+            _ if !self.output.is_empty()
+                || self.sending.as_ref().is_some_and(|it| it.source.awaits_reader()) =>
+            {
+                (WaitingFor::Reader, progress.wrote)
+            }
             Reading::Lingering => (WaitingFor::Close, false),
             Reading::Streaming(_) if self.wants_input() && !self.owes_continue => {
                 (WaitingFor::Body, progress.read)

@@ -1,12 +1,13 @@
 //! Connections: the layer that joins the reactor's sockets to the codec and the router.
 //!
 //! A [`Connection`](connection::Connection) is all that an idle client costs. While there is work,
-//! it borrows a [`Session`](session::Session), whose `reading`, `writing` and `deadlines` are the
-//! files of those names.
+//! it borrows a [`Session`](session::Session), whose `reading`, `writing`, `sending` and `deadlines`
+//! are the files of those names.
 
 mod connection;
 mod deadlines;
 mod reading;
+mod sending;
 mod server;
 mod service;
 mod session;

@@ -2,7 +2,7 @@
 
 use super::Service;
 use super::reading::Reading;
-use super::writing::Sending;
+use super::sending::{Sending, Source};
 use crate::codec::{HeadDecoder, Method};
 use crate::message::{ABANDONED, CloseReason, Exchange, Peer, RouteInfo};
 use crate::metrics::Ending;
@@ -70,12 +70,13 @@ pub(super) struct Session {
     pub last_progress: Time,
 }
 
-/// What happened in this turn that starts a deadline afresh.
+/// What happened in this turn.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Progress {
     pub read: bool,
     pub wrote: bool,
     pub began_request: bool,
+    pub began_stream: bool,
 }
 
 impl Session {
@@ -99,7 +100,15 @@ impl Session {
             self.check_exchanges(link)?;
             self.write_answers(link)?;
         }
-        self.flush(link)?;
+        if self.progress.began_stream
+            && self.sending.is_some()
+            && self.output.len() < OUTPUT_HIGH_WATER
+        {
+            // The stream's first piece usually comes later in this turn, and can share the head's write.
+            link.socket.waker().wake();
+        } else {
+            self.flush(link)?;
+        }
         self.arrange_next_turn(link);
         Ok(())
     }
@@ -137,12 +146,18 @@ impl Session {
         if self.wants_input() && (link.socket.is_readable() || self.has_usable_input()) {
             waker.wake();
         }
-        if self.output.is_empty()
-            && link.socket.is_writable()
-            && let Some(sending) = &self.sending
+        if let Some(sending) =
+            self.sending.as_ref().filter(|_| self.output.is_empty() && link.socket.is_writable())
+            && let Source::Stream(stream) = &sending.source
         {
-            sending.stream.notify_when_ready(move || waker.wake());
+            stream.notify_when_ready(move || waker.wake());
         }
+    }
+
+    /// Whether all that this connection will ever send is in its output, or gone.
+    #[inline]
+    pub fn has_answered_last(&self) -> bool {
+        matches!(self.reading, Reading::Stopped) && !self.is_answering()
     }
 
     /// Whether the connection could do without this session.

@@ -1,31 +1,13 @@
 //! From answers to output.
 
 use super::reading::Reading;
-use super::session::{Link, OUTPUT_HIGH_WATER, Pending, Session};
-use crate::codec::{
-    CONTINUE, Framing, LAST_CHUNK, Method, Persistence, ResponseHead, encode_chunk_size,
-};
+use super::sending::{Sending, Source};
+use super::session::{Link, Pending, Session};
+use crate::codec::{CONTINUE, Framing, Method, Persistence, ResponseHead};
 use crate::message::{CloseReason, Content, Exchange, Stage};
 use crate::metrics::Ending;
-use crate::stream::Reader;
 use crate::time::Time;
-use crate::{Error, ErrorKind, Result};
-use bytes::Bytes;
-use rondel_reactor::log;
-use rondel_reactor::origin::Label;
 use std::rc::Rc;
-use std::task::Poll;
-
-/// An answer whose head is written and whose body is a stream.
-pub(super) struct Sending {
-    pub stream: Reader,
-    pub exchange: Rc<Exchange>,
-    /// A length counts down.
-    framing: Framing,
-    label: Label,
-    /// The memory behind the stream, if it was made from a whole body.
-    pub held: usize,
-}
 
 impl Session {
     /// Moves the answers that are ready, in order, to the output.
@@ -111,10 +93,12 @@ impl Session {
             }
         }
         match content {
-            Some((Content::Stream(stream), framing)) => {
+            Some((body @ (Content::Stream(_) | Content::File(_)), framing)) => {
                 exchange.wake_with(link.socket.waker());
+                let source = Source::of(body);
                 self.sending =
-                    Some(Sending { stream, exchange, framing, label: route.label, held });
+                    Some(Sending { source, exchange, framing, label: route.label, held });
+                self.progress.began_stream = true;
                 return;
             }
             Some((Content::Shared(body), _)) => {
@@ -153,76 +137,9 @@ impl Session {
         false
     }
 
-    /// Returns whether the stream is over.
-    #[inline(never)]
-    fn write_stream(&mut self, link: &mut Link) -> Result<bool, Ending> {
-        let Some(mut sending) = self.sending.take() else { return Ok(true) };
-        while self.output.len() < OUTPUT_HIGH_WATER
-            && link.socket.is_writable()
-            && let Poll::Ready(next) = sending.stream.try_read()
-        {
-            match next.and_then(|chunk| self.write_piece(&mut sending, chunk)) {
-                Ok(false) => {}
-                Ok(true) => {
-                    self.retire(sending.exchange);
-                    return Ok(true);
-                }
-                Err(error) => return self.cut_stream(sending, &error).map(|()| true),
-            }
-        }
-        self.sending = Some(sending);
-        Ok(false)
-    }
-
-    /// Writes a chunk, or the end. Returns whether that was the end.
-    fn write_piece(&mut self, sending: &mut Sending, chunk: Option<Bytes>) -> Result<bool> {
-        let wrong_length = |how| Error::new(format!("the stream is {how} than its Content-Length"));
-        let Some(chunk) = chunk else {
-            match sending.framing {
-                Framing::Chunked => self.output.tail().extend_from_slice(LAST_CHUNK),
-                Framing::Length(1..) => return Err(wrong_length("shorter")),
-                Framing::Length(0) | Framing::UntilClose => {}
-            }
-            return Ok(true);
-        };
-        let length = chunk.len();
-        match &mut sending.framing {
-            Framing::Chunked => encode_chunk_size(length, self.output.tail()),
-            Framing::Length(left) => {
-                *left = left.checked_sub(length as u64).ok_or_else(|| wrong_length("longer"))?;
-            }
-            Framing::UntilClose => {}
-        }
-        self.output.push(chunk);
-        if sending.framing == Framing::Chunked {
-            self.output.tail().extend_from_slice(b"\r\n");
-        }
-        sending.exchange.extras().body_bytes_sent += length as u64;
-        Ok(false)
-    }
-
-    /// Ends the connection in a way that the client cannot take for the end of the body.
-    #[cold]
-    fn cut_stream(&mut self, sending: Sending, error: &Error) -> Result<(), Ending> {
-        if error.kind() != ErrorKind::Closed {
-            log::error(format_args!(
-                "an answer for {} was cut short: {error:?}",
-                sending.label.text()
-            ));
-        }
-        sending.exchange.close(CloseReason::Cut);
-        if sending.framing == Framing::UntilClose {
-            return Err(Ending::StreamFailed);
-        }
-        // The framing shows what is missing, so what was written can still be delivered.
-        (self.ending, self.must_linger) = (Some(Ending::StreamFailed), true);
-        self.abandon_requests(CloseReason::Cut);
-        Ok(())
-    }
-
     /// Called when all of an answer is in the output.
     #[inline]
-    fn retire(&mut self, exchange: Rc<Exchange>) {
+    pub fn retire(&mut self, exchange: Rc<Exchange>) {
         if exchange.awaits_close() {
             self.unflushed.push_back((self.bytes_sent + self.output.len() as u64, exchange));
         } else {
@@ -231,11 +148,17 @@ impl Session {
     }
 
     #[inline]
-    pub fn flush(&mut self, link: &mut Link) -> Result<(), Ending> {
-        let sent = self.output.flush(link.socket).map_err(|_| Ending::Reset)? as u64;
-        link.service.stats.bytes_sent.add(sent);
-        self.bytes_sent += sent;
+    pub fn count_sent(&mut self, sent: usize, link: &Link) {
+        link.service.stats.bytes_sent.add(sent as u64);
+        self.bytes_sent += sent as u64;
         self.progress.wrote |= sent > 0;
+    }
+
+    #[inline]
+    pub fn flush(&mut self, link: &mut Link) -> Result<(), Ending> {
+        let is_last = self.has_answered_last();
+        let sent = self.output.flush(link.socket, is_last).map_err(|_| Ending::Reset)?;
+        self.count_sent(sent, link);
         if self.output.is_empty() {
             self.owned_output = 0;
         }

@@ -196,3 +196,32 @@ fn a_file_truncated_while_it_is_sent_cuts_the_answer() {
         .find(|more| !matches!(more, Ok(true)));
     assert!(end.unwrap().is_err() && answer.body().len() < 20_000_000);
 }
+
+#[test]
+fn more_downloads_than_there_are_pipes_all_arrive_whole_and_a_deaf_one_is_cut() {
+    let site = Site::new(|files| files);
+    let contents: Vec<u8> = (0..1_500_000_u32).map(|n| (n % 251) as u8).collect();
+    site.write("large", &contents);
+    let deaf = site.bench.get("/s/large").open().unwrap();
+    let downloads = [(); 60].map(|()| site.bench.get("/s/large").open().unwrap());
+    for mut download in downloads {
+        while download.next_chunk().unwrap().is_some() {}
+        assert!(download.body() == contents);
+    }
+    site.bench.pass(seconds(76));
+    assert_eq!((deaf.status(), site.bench.fired("write_timeout")), (200, 1.0));
+}
+
+#[test]
+fn pipelined_large_files_keep_their_order() {
+    let site = Site::new(|files| files);
+    let [a, b] =
+        ["a", "b"].map(|name| (site.write(name, name.repeat(1_200_000)), name.repeat(1_200_000)).1);
+    let stream = site.bench.connect().unwrap();
+    stream.writer.write(["/s/a", "/hello", "/s/b"].map(get).concat());
+    stream.writer.end();
+    let text = String::from_utf8(stream.reader.collect(usize::MAX).wait().unwrap()).unwrap();
+    let bodies =
+        text.split("HTTP/1.1 200").skip(1).map(|answer| answer.split_once("\r\n\r\n").unwrap().1);
+    assert!(bodies.eq([&*a, "hello", &*b]));
+}

@@ -1,6 +1,6 @@
 //! The servers in the race, and how each is started.
 
-use loadtest::process::{Process, build, build_testbed, free_port, pinned};
+use loadtest::process::{Process, build, build_testbed, free_port, pinned, workspace};
 use rondel::Result;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -15,10 +15,12 @@ pub enum Contender {
     Actix,
     Axum,
     Ntex,
+    Bun,
     Nginx,
 }
 
-pub const FRAMEWORKS: &[Contender] = &[Contender::Actix, Contender::Axum, Contender::Ntex];
+pub const FRAMEWORKS: &[Contender] =
+    &[Contender::Actix, Contender::Axum, Contender::Ntex, Contender::Bun];
 
 impl Contender {
     pub fn name(self) -> String {
@@ -27,8 +29,12 @@ impl Contender {
 
     /// How to install it, if it is missing.
     pub fn missing(self) -> Option<&'static str> {
-        let is_missing = self == Self::Nginx && Command::new("nginx").arg("-v").output().is_err();
-        is_missing.then_some("apt-get install nginx-light")
+        let advice = match self {
+            Self::Nginx => "apt-get install nginx-light",
+            Self::Bun => "npm install --global bun",
+            _ => return None,
+        };
+        Command::new(self.name()).arg("-v").output().is_err().then_some(advice)
     }
 }
 
@@ -65,6 +71,11 @@ impl Field {
                 let mut nginx = pinned(0, "nginx");
                 nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder);
                 nginx
+            }
+            Contender::Bun => {
+                let mut bun = pinned(0, "bun");
+                bun.arg(workspace().join("loadtest/peers/bun.mjs"));
+                bun
             }
             peer => pinned(0, self.peers.join(peer.name())),
         };

@@ -5,7 +5,7 @@ use crate::contenders::{FRAMEWORKS, file_contents};
 use loadtest::http::request;
 
 const HELLO: &str = "Hello, World!";
-const PEERS: &[Contender] = &[Hyper, May, Actix, Axum, Ntex, Nginx];
+const PEERS: &[Contender] = &[Hyper, May, Actix, Axum, Ntex, Bun, Nginx];
 const BROWSER: &str = "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) \
     Chrome/131.0.0.0 Safari/537.36\r\n\
     Accept: text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,*/*;q=0.8\r\n\
@@ -68,10 +68,10 @@ impl Workload {
 #[rustfmt::skip]
 pub fn all() -> Vec<Workload> {
     let get = |target| request("GET", target, "", "");
-    let plaintext = |name| Workload::new(name, get("/plaintext"), HELLO, &[Floor, Hyper, May, Actix, Axum, Ntex]);
+    let plaintext = |name| Workload::new(name, get("/plaintext"), HELLO, &[Floor, Hyper, May, Actix, Axum, Ntex, Bun]);
     let routed = |name| {
         let request = request("GET", "/users/42/posts/7?q=event+loop", BROWSER, "");
-        Workload::new(name, request, r#"{"id":"42","post":"7","q":"event loop"}"#, &[Floor, Actix, Axum, Ntex])
+        Workload::new(name, request, r#"{"id":"42","post":"7","q":"event loop"}"#, &[Floor, Actix, Axum, Ntex, Bun])
     };
     let orders = |name, count: usize| {
         let items = vec![r#"{"sku":"SKU-10442","qty":2,"price":1250}"#; count].join(",");

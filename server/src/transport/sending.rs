@@ -1,0 +1,161 @@
+//! The body of an answer that is a stream or a large file.
+
+use super::session::{Link, OUTPUT_HIGH_WATER, Session};
+use crate::codec::{Framing, LAST_CHUNK, encode_chunk_size};
+#[cfg(target_os = "linux")]
+use crate::fs::Splice;
+use crate::message::{CloseReason, Content, Exchange};
+use crate::metrics::Ending;
+use crate::stream::Reader;
+use crate::{Error, ErrorKind, Result};
+use bytes::Bytes;
+use rondel_reactor::log;
+use rondel_reactor::origin::Label;
+use std::rc::Rc;
+use std::task::Poll;
+
+/// An answer whose head is written and whose body is not.
+pub(super) struct Sending {
+    pub source: Source,
+    pub exchange: Rc<Exchange>,
+    /// A length counts down.
+    pub framing: Framing,
+    pub label: Label,
+    /// The memory behind the stream, if it was made from a whole body.
+    pub held: usize,
+}
+
+pub(super) enum Source {
+    Stream(Reader),
+    #[cfg(target_os = "linux")]
+    File(Splice),
+}
+
+impl Source {
+    pub fn of(body: Content) -> Self {
+        match body {
+            #[cfg(target_os = "linux")]
+            Content::File(file) => {
+                Splice::new(*file).map_or_else(|file| Self::Stream(file.stream()), Self::File)
+            }
+            #[cfg(not(target_os = "linux"))]
+            Content::File(file) => Self::Stream(file.stream()),
+            Content::Stream(stream) => Self::Stream(stream),
+            Content::Buffered | Content::Shared(_) => unreachable!("whole bodies go to the output"),
+        }
+    }
+
+    /// Whether it holds bytes that the client has not taken.
+    pub fn awaits_reader(&self) -> bool {
+        match self {
+            Self::Stream(_) => false,
+            #[cfg(target_os = "linux")]
+            Self::File(file) => file.awaits_socket(),
+        }
+    }
+}
+
+impl Session {
+    /// Returns whether the body is over.
+    #[inline(never)]
+    pub fn write_stream(&mut self, link: &mut Link) -> Result<bool, Ending> {
+        let Some(mut sending) = self.sending.take() else { return Ok(true) };
+        let is_over = match &mut sending.source {
+            Source::Stream(stream) => {
+                self.take_chunks(stream, &mut sending.framing, &sending.exchange, link)
+            }
+            #[cfg(target_os = "linux")]
+            Source::File(file) => self.splice(file, &sending.exchange, link),
+        };
+        match is_over {
+            Ok(false) => self.sending = Some(sending),
+            Ok(true) => self.retire(sending.exchange),
+            Err(error) => self.cut_stream(sending, &error)?,
+        }
+        Ok(self.sending.is_none())
+    }
+
+    #[cfg(target_os = "linux")]
+    fn splice(&mut self, file: &mut Splice, exchange: &Exchange, link: &mut Link) -> Result<bool> {
+        // What is in the output comes before the file.
+        let flushed = self.output.flush(link.socket, false);
+        self.count_sent(flushed.map_err(|error| Error::of_kind(ErrorKind::Closed, error))?, link);
+        if self.output.is_empty() {
+            let sent = file.send(link.socket)?;
+            self.count_sent(sent, link);
+            exchange.extras().body_bytes_sent += sent as u64;
+        }
+        Ok(file.is_done())
+    }
+
+    fn take_chunks(
+        &mut self,
+        stream: &Reader,
+        framing: &mut Framing,
+        exchange: &Exchange,
+        link: &Link,
+    ) -> Result<bool> {
+        while self.output.len() < OUTPUT_HIGH_WATER
+            && link.socket.is_writable()
+            && let Poll::Ready(next) = stream.try_read()
+        {
+            let Some(chunk) = next? else { return self.write_end(*framing).map(|()| true) };
+            exchange.extras().body_bytes_sent += chunk.len() as u64;
+            self.write_chunk(framing, chunk)?;
+        }
+        Ok(false)
+    }
+
+    fn write_chunk(&mut self, framing: &mut Framing, chunk: Bytes) -> Result<()> {
+        match framing {
+            Framing::Chunked => encode_chunk_size(chunk.len(), self.output.tail()),
+            Framing::Length(left) => {
+                *left =
+                    left.checked_sub(chunk.len() as u64).ok_or_else(|| wrong_length("longer"))?
+            }
+            Framing::UntilClose => {}
+        }
+        self.output.push(chunk);
+        if *framing == Framing::Chunked {
+            self.output.tail().extend_from_slice(b"\r\n");
+        }
+        Ok(())
+    }
+
+    fn write_end(&mut self, framing: Framing) -> Result<()> {
+        match framing {
+            Framing::Chunked => self.output.tail().extend_from_slice(LAST_CHUNK),
+            Framing::Length(1..) => return Err(wrong_length("shorter")),
+            Framing::Length(0) | Framing::UntilClose => {}
+        }
+        Ok(())
+    }
+
+    /// Ends the connection in a way that the client cannot take for the end of the body.
+    #[cold]
+    fn cut_stream(&mut self, sending: Sending, error: &Error) -> Result<(), Ending> {
+        let is_socket_error =
+            error.kind() == ErrorKind::Closed && !matches!(sending.source, Source::Stream(_));
+        if is_socket_error {
+            self.sending = Some(sending);
+            return Err(Ending::Reset);
+        } else if error.kind() != ErrorKind::Closed {
+            log::error(format_args!(
+                "an answer for {} was cut short: {error:?}",
+                sending.label.text()
+            ));
+        }
+        sending.exchange.close(CloseReason::Cut);
+        if sending.framing == Framing::UntilClose {
+            return Err(Ending::StreamFailed);
+        }
+        // The framing shows what is missing, so what was written can still be delivered.
+        (self.ending, self.must_linger) = (Some(Ending::StreamFailed), true);
+        self.abandon_requests(CloseReason::Cut);
+        Ok(())
+    }
+}
+
+fn wrong_length(how: &str) -> Error {
+    Error::new(format!("the stream is {how} than its Content-Length"))
+}
