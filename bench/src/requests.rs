@@ -101,9 +101,17 @@ pub fn report() -> Result<()> {
         set_up(&mut app)?;
         let count = if name.ends_with("MiB") { 4 } else { ((4 << 20) / request.len()).min(2000) };
         let (client, batch) = (TestClient::new(app)?, Bytes::from(request.repeat(count)));
-        println!("| {name} | {:.0} |", nanos_each(count, || exchange(&client, batch.clone()))?);
-    }
-    Ok(())
+        println!("| {name} | {:.0} |", nanos_each(count, || exchange(&client, batch.clone()))?); }
+    println!("| a scrape with 1,000 busy routes | {:.0} |", scrape()?);
+    Ok(()) }
+
+fn scrape() -> Result<f64> {
+    let (mut app, routes) = (App::new(), Vec::from_iter((0..1000).map(|n| format!("/busy/{n}"))));
+    routes.iter().for_each(|route| _ = app.get(route, |_, res| res.end()));
+    app.metrics("/metrics");
+    let client = TestClient::new(app)?;
+    exchange(&client, String::from_iter(routes.iter().map(|route| get(route, ""))).into())?;
+    nanos_each(1, || exchange(&client, get("/metrics", "").into()))
 }
 
 fn wrap<O: rondel::Outcome>(

@@ -111,3 +111,15 @@ fn a_logged_message_is_one_line_and_other_panics_reach_the_previous_hook() {
     assert!(text(&errors).contains("rondel: warning: a\\r\\nforged\n"));
     assert!(text(&errors).contains("elsewhere"));
 }
+
+#[test]
+fn a_tracing_subscriber_takes_the_place_of_standard_error() {
+    let mut child = in_child(|| {
+        tracing_subscriber::fmt().with_writer(std::io::stdout).init();
+        log::warn(format_args!("for the subscriber"));
+        run()
+    });
+    let output = child.output().unwrap();
+    assert!(text(&output.stdout).contains("WARN rondel: for the subscriber"));
+    assert_eq!(text(&output.stderr), "");
+}

@@ -255,3 +255,21 @@ fn judge<'s, 'b: 's>(
         is_conditional,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Parsing from the start at each byte would visit half a million million of them.
+    #[test]
+    fn a_head_of_a_megabyte_can_arrive_byte_by_byte() {
+        let field = format!("X: {}\r\n", "a".repeat(10_000));
+        let request = format!("GET / HTTP/1.1\r\nHost: a\r\n{}\r\n", field.repeat(100));
+        let mut decoder = HeadDecoder::default();
+        let complete_at = (1..=request.len()).find(|&length| {
+            let input = &request.as_bytes()[..length];
+            with_field_space(128, |space| decoder.decode(input, space, 2 << 20).unwrap().is_some())
+        });
+        assert_eq!(complete_at, Some(request.len()));
+    }
+}

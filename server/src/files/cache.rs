@@ -68,7 +68,11 @@ static CACHE: Mutex<Cache> = Mutex::new(Cache {
     last_sweep: None,
 });
 
-pub(super) fn snapshot(file: File, metadata: &Metadata) -> io::Result<Arc<Snapshot>> {
+pub(super) fn snapshot(
+    file: File,
+    metadata: &Metadata,
+    now: SystemTime,
+) -> io::Result<Arc<Snapshot>> {
     let version = Version {
         inode: (metadata.dev(), metadata.ino()),
         length: metadata.len(),
@@ -80,7 +84,7 @@ pub(super) fn snapshot(file: File, metadata: &Metadata) -> io::Result<Arc<Snapsh
         entry.used = true;
         return Ok(entry.snapshot.clone());
     }
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+    let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
     let is_settled = version.changed.0 < now - SETTLE;
     let keep =
         is_settled && version.length <= CACHEABLE && cache.has_room(version.length + OVERHEAD);
@@ -149,5 +153,26 @@ impl Snapshot {
 
     fn is_shared(&self) -> bool {
         matches!(&self.contents, Contents::Memory(bytes) if !bytes.is_empty() && !bytes.is_unique())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_settled_file_is_kept_and_only_until_it_changes() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let look = |seconds_on| {
+            let now = SystemTime::now() + Duration::from_secs(seconds_on);
+            snapshot(file.reopen().unwrap(), &file.path().metadata().unwrap(), now).unwrap()
+        };
+        std::fs::write(&file, "one").unwrap();
+        assert!(!Arc::ptr_eq(&look(0), &look(0)));
+        let kept = look(10);
+        assert!(Arc::ptr_eq(&kept, &look(10)));
+
+        std::fs::write(&file, "three").unwrap();
+        assert!(matches!(&look(10).contents, Contents::Memory(bytes) if bytes == "three"));
     }
 }

@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt as _};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 /// Opening a FIFO would otherwise hold the thread until it had a writer.
 const FLAGS: i32 = OFlags::NONBLOCK.union(OFlags::NOCTTY).bits() as i32;
@@ -96,7 +97,7 @@ impl Lookup {
             }
         }
         let (file, metadata, coding) = chosen;
-        let snapshot = cache::snapshot(file, &metadata)?;
+        let snapshot = cache::snapshot(file, &metadata, SystemTime::now())?;
         let (path, media_type) = (self.full_path(path), media_type(path));
         Ok(Finding::File(Found { snapshot, path, media_type, coding, is_fallback }))
     }

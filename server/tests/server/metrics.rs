@@ -78,3 +78,26 @@ fn users_add_metrics_whose_labels_stay_text_and_stay_bounded() {
         assert_eq!(bench.metric(series), value, "{series}");
     }
 }
+
+#[test]
+fn the_admin_listener_fails_liveness_while_the_loop_is_stuck() {
+    use std::io::{Read, Write};
+    let admin = admin::Admin::new().stuck_after(Duration::from_millis(150)).listen(0).unwrap();
+    assert!(admin.ip().is_loopback());
+    let status = move |path: &str| {
+        let (mut probe, mut answer) = (std::net::TcpStream::connect(admin).unwrap(), String::new());
+        write!(probe, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        probe.read_to_string(&mut answer).unwrap();
+        answer[9..12].to_owned()
+    };
+    assert_eq!(["/livez", "/readyz"].map(status), ["200", "503"]);
+    basic_app().listen("127.0.0.1:0").unwrap();
+    assert_eq!(status("/readyz"), "200");
+
+    set_immediate(move || {
+        while status("/livez") == "200" {}
+        note(status("/readyz"));
+    });
+    reactor::run_nowait().unwrap();
+    assert_eq!([notes(), status("/livez")], ["503", "200"]);
+}
