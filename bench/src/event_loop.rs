@@ -14,7 +14,7 @@ macro_rules! cases {
     };
 }
 
-pub fn report() -> Result<()> {
+pub fn report(only: &str) -> Result<()> {
     let cases = cases! {
         immediates: [1_000, 1_000_000],
         immediate_chain: [1_000, 100_000],
@@ -32,7 +32,9 @@ pub fn report() -> Result<()> {
 
     println!("| ns for each | count | Rondel | tokio | Node | better peer ÷ Rondel |");
     println!("| --- | --: | --: | --: | --: | --: |");
-    for (name, counts, on_rondel, on_tokio) in cases {
+    for (name, counts, on_rondel, on_tokio) in
+        cases.into_iter().filter(|case| case.0.contains(only))
+    {
         for count in counts {
             let ours = nanos_each(count, || on_rondel(count))?;
             let tokio = nanos_each(count, || {

@@ -1,4 +1,4 @@
-//! In-process benchmarks: `cargo run --release -p bench [loop | requests]`.
+//! In-process benchmarks: `cargo run --release -p bench [loop | requests] [part of a name]`.
 
 mod event_loop;
 mod on_rondel;
@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 fn main() -> Result<()> {
     // A million callbacks in one phase are a slow iteration, and are meant to be.
     rondel::health::set_threshold(Duration::from_secs(60));
+    let only = &std::env::args().nth(2).unwrap_or_default();
     match std::env::args().nth(1).as_deref() {
-        Some("loop") => event_loop::report(),
-        Some("requests") => requests::report(),
-        None => event_loop::report().and_then(|()| requests::report()),
+        Some("loop") => event_loop::report(only),
+        Some("requests") => requests::report(only),
+        None => event_loop::report(only).and_then(|()| requests::report(only)),
         Some(_) => Err(Error::new("the benchmarks are `loop` and `requests`")),
     }
 }

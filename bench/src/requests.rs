@@ -59,7 +59,7 @@ fn app() -> App {
 type SetUp = fn(&mut App) -> Result<()>;
 
 #[rustfmt::skip]
-pub fn report() -> Result<()> {
+pub fn report(only: &str) -> Result<()> {
     let plain: SetUp = |_| Ok(());
     let many_routes: SetUp = |app| {
         (0..5000).for_each(|n| _ = app.get(&format!("/r/{n}/items/{{id}}"), |_, res| res.send("item")));
@@ -96,13 +96,16 @@ pub fn report() -> Result<()> {
     ];
 
     println!("\n| request | ns |\n| --- | --: |");
-    for (name, set_up, request) in cases {
+    for (name, set_up, request) in cases.into_iter().filter(|case| case.0.contains(only)) {
         let mut app = app();
         set_up(&mut app)?;
         let count = if name.ends_with("MiB") { 4 } else { ((4 << 20) / request.len()).min(2000) };
         let (client, batch) = (TestClient::new(app)?, Bytes::from(request.repeat(count)));
         println!("| {name} | {:.0} |", nanos_each(count, || exchange(&client, batch.clone()))?); }
-    println!("| a scrape with 1,000 busy routes | {:.0} |", scrape()?);
+    let name = "a scrape with 1,000 busy routes";
+    if name.contains(only) {
+        println!("| {name} | {:.0} |", scrape()?);
+    }
     Ok(()) }
 
 fn scrape() -> Result<f64> {

@@ -41,8 +41,12 @@ pub struct Resolver<T: 'static>(Option<Rc<Shared<T>>>);
 struct Shared<T> {
     /// Where the promise was made, until it has a callback; then the callback's.
     origin: Cell<Origin>,
-    result: RefCell<Option<Result<T>>>,
-    waiter: RefCell<Option<Waiter<T>>>,
+    state: RefCell<State<T>>,
+}
+
+struct State<T> {
+    result: Option<Result<T>>,
+    waiter: Option<Waiter<T>>,
 }
 
 enum Waiter<T> {
@@ -81,7 +85,7 @@ impl<T: 'static> Promise<T> {
         let shared = self.0;
         shared.origin.set(Origin::here(shared.origin.get().kind));
         let callback = Thunk::new(|result| callback(result).into_result());
-        *shared.waiter.borrow_mut() = Some(Waiter::Callback(callback));
+        shared.state.borrow_mut().waiter = Some(Waiter::Callback(callback));
         if shared.is_settled() {
             shared.queue_reaction();
         }
@@ -94,7 +98,7 @@ impl<T: 'static> Promise<T> {
     #[track_caller]
     pub fn wait(self) -> Result<T> {
         Loop::with(|this| this.drive_while(|| !self.0.is_settled()))?;
-        match self.0.result.take() {
+        match self.0.take_result() {
             Some(result) => result,
             None => Err(Error::new("the loop ended with the promise still pending")),
         }
@@ -106,11 +110,11 @@ impl<T> Future for Promise<T> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         if !self.0.is_settled() {
-            self.0.waiter.replace(Some(Waiter::Task(cx.waker().clone())));
+            self.0.state.borrow_mut().waiter = Some(Waiter::Task(cx.waker().clone()));
             return Poll::Pending;
         }
         std::task::ready!(give_way(cx));
-        self.0.result.take().map_or(Poll::Pending, Poll::Ready)
+        self.0.take_result().map_or(Poll::Pending, Poll::Ready)
     }
 }
 
@@ -172,15 +176,19 @@ pub(crate) fn unsettled() -> Error {
 
 impl<T> Shared<T> {
     fn new(origin: Origin, result: Option<Result<T>>) -> Rc<Self> {
-        Rc::new(Self { origin: origin.into(), result: result.into(), waiter: RefCell::new(None) })
+        Rc::new(Self { origin: origin.into(), state: RefCell::new(State { result, waiter: None }) })
     }
 
     fn is_settled(&self) -> bool {
-        self.result.borrow().is_some()
+        self.state.borrow().result.is_some()
+    }
+
+    fn take_result(&self) -> Option<Result<T>> {
+        self.state.borrow_mut().result.take()
     }
 
     fn has_callback(&self) -> bool {
-        matches!(*self.waiter.borrow(), Some(Waiter::Callback(_)))
+        matches!(self.state.borrow().waiter, Some(Waiter::Callback(_)))
     }
 
     /// Whether anybody could still take the result. The caller holds one reference itself.
@@ -193,11 +201,12 @@ impl<T: 'static> Shared<T> {
     /// Stores the result, and returns whether a callback is now due.
     #[inline]
     fn settle(&self, result: Result<T>) -> bool {
-        *self.result.borrow_mut() = Some(result);
+        self.state.borrow_mut().result = Some(result);
         if self.has_callback() {
             return true;
         }
-        if let Some(Waiter::Task(waker)) = self.waiter.take() {
+        let waiter = self.state.borrow_mut().waiter.take();
+        if let Some(Waiter::Task(waker)) = waiter {
             waker.wake();
         }
         false
@@ -208,9 +217,10 @@ impl<T: 'static> Shared<T> {
         self.origin.get().queue_microtask(move || self.react());
     }
 
-    /// The promise was given up for its callback, so nothing else can borrow the waiter meanwhile.
+    /// The promise was given up for its callback, so nothing else can borrow its state meanwhile.
     fn react(self: Rc<Self>) -> Result<()> {
-        match (&mut *self.waiter.borrow_mut(), self.result.take()) {
+        let State { result, waiter } = &mut *self.state.borrow_mut();
+        match (waiter, result.take()) {
             (Some(Waiter::Callback(callback)), Some(result)) => callback.call(result),
             _ => unreachable!("a reaction is queued once, with its callback and its result"),
         }
@@ -237,7 +247,7 @@ impl<T: 'static> Promised for Shared<T> {
 
 impl<T> Drop for Shared<T> {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.result.take()
+        if let Some(Err(error)) = self.take_result()
             && error.kind() != ErrorKind::Cancelled
             && !self.has_callback()
         {
