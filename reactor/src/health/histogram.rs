@@ -102,14 +102,16 @@ fn empty_histogram() -> hdrhistogram::Histogram<u64> {
 }
 
 impl Recent {
-    /// Adds durations, in nanoseconds, that have just ended.
-    pub fn record(&mut self, durations: impl IntoIterator<Item = u64>) {
+    /// Adds durations, in whole microseconds, that have just ended.
+    pub fn record_micros(&mut self, durations: &[u64]) {
         let now = crate::time::latest_nanos();
-        durations.into_iter().for_each(|nanos| self.record_at(now, nanos));
+        for same in durations.chunk_by(u64::eq) {
+            self.record_at(now, same[0].saturating_mul(1000), same.len() as u64);
+        }
     }
 
     #[inline]
-    pub(super) fn record_at(&mut self, now: u64, nanos: u64) {
+    pub(super) fn record_at(&mut self, now: u64, nanos: u64, count: u64) {
         let number = now / WINDOW;
         let window = self.0[(number % WINDOWS) as usize].get_or_insert_with(|| Window {
             number,
@@ -120,7 +122,7 @@ impl Recent {
             window.durations.reset();
             (window.number, window.max) = (number, 0);
         }
-        window.durations.saturating_record(nanos);
+        window.durations.saturating_record_n(nanos, count);
         window.max = window.max.max(nanos);
     }
 
@@ -157,8 +159,8 @@ mod tests {
     #[test]
     fn recent_durations_age_out_by_the_clock_alone() {
         let mut recent = Recent::default();
-        recent.record_at(SECOND, 5_000_000);
-        (0..99).for_each(|_| recent.record_at(31 * SECOND, 100));
+        recent.record_at(SECOND, 5_000_000, 1);
+        recent.record_at(31 * SECOND, 100, 99);
         for _ in 0..2 {
             let quantiles = recent.quantiles_at(59 * SECOND);
             assert_eq!((quantiles.p50.as_nanos(), quantiles.max.as_millis()), (100, 5));

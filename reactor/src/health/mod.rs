@@ -155,7 +155,7 @@ struct SecondEntry {
 impl Ledger {
     fn add_iteration(&mut self, now: u64, busy: u64, phases: &[u64; 7]) {
         self.iterations.record(busy);
-        self.recent.record_at(now, busy);
+        self.recent.record_at(now, busy, 1);
         let number = now / SECOND;
         if self.seconds.back().is_none_or(|second| second.number != number) {
             push_bounded(

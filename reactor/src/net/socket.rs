@@ -94,7 +94,7 @@ impl Socket {
 
     /// Writes once, and returns how many bytes were taken. With `is_last`, they may be held back
     /// to share a packet with the FIN, which must follow as soon as all are taken.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, slices: &[IoSlice<'_>], is_last: bool) -> io::Result<usize> {
         if !self.state.writable {
             return Ok(0);

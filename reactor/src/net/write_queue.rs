@@ -58,24 +58,27 @@ impl WriteQueue {
 
     /// Writes until the queue is empty or the socket full, and returns how many bytes went.
     /// `is_last` is as for [`Socket::write`].
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self, socket: &mut Socket, is_last: bool) -> io::Result<usize> {
         let before = self.len();
         while !self.is_empty() && socket.is_writable() {
-            let tail = &self.tail[self.tail_sent..];
-            let sent = if self.sealed.is_empty() {
-                socket.write(&[IoSlice::new(tail)], is_last)?
-            } else {
-                let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
-                let pieces = self.sealed.iter().map(|chunk| &chunk[..]).chain([tail]);
-                let filled =
-                    slices.iter_mut().zip(pieces).map(|(to, from)| *to = IoSlice::new(from));
-                let count = filled.count();
-                socket.write(&slices[..count], is_last)?
+            let sent = match self.sealed.is_empty() {
+                true => socket.write(&[IoSlice::new(&self.tail[self.tail_sent..])], is_last)?,
+                false => self.write_chunks(socket, is_last)?,
             };
             self.advance(sent);
         }
         Ok(before - self.len())
+    }
+
+    #[inline(never)]
+    fn write_chunks(&self, socket: &mut Socket, is_last: bool) -> io::Result<usize> {
+        let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
+        let pieces =
+            self.sealed.iter().map(|chunk| &chunk[..]).chain([&self.tail[self.tail_sent..]]);
+        let count =
+            slices.iter_mut().zip(pieces).map(|(to, from)| *to = IoSlice::new(from)).count();
+        socket.write(&slices[..count], is_last)
     }
 
     fn advance(&mut self, mut sent: usize) {

@@ -69,8 +69,13 @@ impl Target {
                 .ok_or(Refusal::Malformed("the target is not a path or URL"))?,
         };
         let rest = &target.as_bytes()[path_start..];
+        let ends_path = |byte: &u8| (*byte == b'?') | (*byte == b'#');
+        // Without a branch for each byte, the compiler tests a word at a time.
+        let is_plain =
+            |word: &&[u8; 8]| !word.iter().fold(false, |found, byte| found | ends_path(byte));
+        let plain = 8 * rest.as_chunks().0.iter().take_while(is_plain).count();
         let length =
-            rest.iter().position(|&byte| matches!(byte, b'?' | b'#')).unwrap_or(rest.len());
+            rest[plain..].iter().position(ends_path).map_or(rest.len(), |more| plain + more);
         if rest.get(length) == Some(&b'#') {
             return Err(Refusal::Malformed("a target has no fragment"));
         }
@@ -150,7 +155,7 @@ impl HeadDecoder {
     }
 
     /// The head at the front of `input`, if it is all there. If not, call again with more after it.
-    #[inline]
+    #[inline(always)]
     pub fn decode<'s, 'b: 's>(
         &mut self,
         input: &'b [u8],
@@ -197,7 +202,16 @@ pub(super) fn refusal(error: httparse::Error) -> Refusal {
     }
 }
 
-#[inline]
+/// Whether a token is `known`, which is in lower case.
+#[inline(always)]
+fn is<const N: usize>(token: &str, known: &[u8; N]) -> bool {
+    token
+        .as_bytes()
+        .as_array()
+        .is_some_and(|token: &[u8; N]| token.map(|byte| byte | 0x20) == *known)
+}
+
+#[inline(always)]
 fn judge<'s, 'b: 's>(
     parsed: httparse::Request<'s, 'b>,
     length: usize,
@@ -214,27 +228,28 @@ fn judge<'s, 'b: 's>(
     let (mut hosts, mut close, mut keep) = (0, false, false);
     let (mut expects_continue, mut is_conditional) = (false, false);
     for &Header { name, value } in fields {
-        let is = |known: &str| name.eq_ignore_ascii_case(known);
         // Most fields are passed over on their first letter.
         match name.as_bytes().first().map(|letter| letter | 0x20) {
-            Some(b'h') if is("host") => hosts += if is_host(value) { 1 } else { 2 },
-            Some(b'c') if is("content-length") => framing.content_length(value)?,
-            Some(b't') if is("transfer-encoding") => framing.transfer_encoding(value)?,
-            Some(b'c') if is("connection") => match value.eq_ignore_ascii_case(b"keep-alive") {
-                true => keep = true,
-                false => list(value).for_each(|option| {
-                    close |= option.eq_ignore_ascii_case(b"close");
-                    keep |= option.eq_ignore_ascii_case(b"keep-alive");
-                }),
-            },
-            Some(b'e') if is("expect") && !is_1_0 && !value.is_empty() => {
+            Some(b'h') if is(name, b"host") => hosts += if is_host(value) { 1 } else { 2 },
+            Some(b'c') if is(name, b"content-length") => framing.content_length(value)?,
+            Some(b't') if is(name, b"transfer-encoding") => framing.transfer_encoding(value)?,
+            Some(b'c') if is(name, b"connection") => {
+                match value.eq_ignore_ascii_case(b"keep-alive") {
+                    true => keep = true,
+                    false => list(value).for_each(|option| {
+                        close |= option.eq_ignore_ascii_case(b"close");
+                        keep |= option.eq_ignore_ascii_case(b"keep-alive");
+                    }),
+                }
+            }
+            Some(b'e') if is(name, b"expect") && !is_1_0 && !value.is_empty() => {
                 if !value.eq_ignore_ascii_case(b"100-continue") {
                     return Err(Refusal::Unsupported(417, "only 100-continue can be expected"));
                 }
                 expects_continue = true;
             }
             Some(b'i') => is_conditional |= matches!(name.as_bytes(), [_, b'f' | b'F', b'-', ..]),
-            Some(b'r') => is_conditional |= is("range"),
+            Some(b'r') => is_conditional |= is(name, b"range"),
             _ => {}
         }
     }

@@ -236,7 +236,7 @@ impl Exchange {
         origin.queue_close(move || callback(reason).map(|()| exchange.recycle()));
     }
 
-    #[inline]
+    #[inline(always)]
     fn recycle(self: Rc<Self>) {
         if Rc::strong_count(&self) > 1 {
             return;

@@ -12,7 +12,7 @@ pub struct Reply {
     headers: Headers,
     media: Media,
     has_own_type: bool,
-    pub(crate) content: Content,
+    pub(super) content: Content,
     pub(super) buffer: Vec<u8>,
     /// What a `Content-Length` header promised for a stream.
     pub(crate) stated_length: Option<u64>,
@@ -159,30 +159,24 @@ impl Reply {
     pub(super) fn fill(&mut self, body: Body<'_>) {
         self.default_to(body.media);
         self.buffer.clear();
-        let content = match body.source {
-            Source::Borrowed(bytes) => {
-                self.buffer.extend_from_slice(bytes);
-                Content::Buffered
-            }
-            Source::Owned(bytes) => {
-                self.buffer = bytes;
-                Content::Buffered
-            }
-            Source::Shared(bytes) => Content::Shared(bytes),
-            Source::Stream(stream) => Content::Stream(stream),
+        self.drop_content();
+        match body.source {
+            Source::Borrowed(bytes) => self.buffer.extend_from_slice(bytes),
+            Source::Owned(bytes) => self.buffer = bytes,
+            Source::Shared(bytes) => self.content = Content::Shared(bytes),
+            Source::Stream(stream) => self.content = Content::Stream(stream),
             Source::File(file) => {
                 self.stated_length = Some(file.range.end.saturating_sub(file.range.start));
-                Content::File(file)
+                self.content = Content::File(file);
             }
-        };
-        self.set_content(content);
+        }
     }
 
     /// Spares the usual case a call of the destructor.
     #[inline(always)]
-    fn set_content(&mut self, content: Content) {
-        if !matches!((&self.content, &content), (Content::Buffered, Content::Buffered)) {
-            self.content = content;
+    fn drop_content(&mut self) {
+        if !matches!(self.content, Content::Buffered) {
+            self.content = Content::Buffered;
         }
     }
 
@@ -200,16 +194,17 @@ impl Reply {
         [media.line().as_bytes(), self.headers.as_bytes()]
     }
 
-    /// Copies a small body to `out`, and hands any other over.
+    /// The body, if it is small enough to be copied to the output.
     #[inline]
-    pub(crate) fn drain_into(&mut self, out: &mut Vec<u8>) -> Content {
-        match self.content {
-            Content::Buffered if self.buffer.len() <= SMALL => {
-                out.extend_from_slice(&self.buffer);
-                Content::Buffered
-            }
+    pub(crate) fn small_body(&self) -> Option<&[u8]> {
+        (matches!(self.content, Content::Buffered) && self.buffer.len() <= SMALL)
+            .then_some(&self.buffer)
+    }
+
+    pub(crate) fn take_content(&mut self) -> Content {
+        match std::mem::take(&mut self.content) {
             Content::Buffered => Content::Shared(std::mem::take(&mut self.buffer).into()),
-            _ => std::mem::take(&mut self.content),
+            other => other,
         }
     }
 
@@ -249,7 +244,7 @@ impl Reply {
     pub(super) fn reset(&mut self) {
         self.headers.clear();
         clear_for_reuse(&mut self.buffer);
-        self.set_content(Content::Buffered);
+        self.drop_content();
         (self.status, self.media, self.has_own_type) = (200, Media::None, false);
         (self.stated_length, self.closes, self.taken_bytes) = (None, false, 0);
     }

@@ -68,7 +68,7 @@ enum Payload<'a> {
 }
 
 impl<'a> Request<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         head: &Head<'a>,
         body: &'a [u8],

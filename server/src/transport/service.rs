@@ -56,6 +56,8 @@ pub(crate) struct Service {
     sweep: Cell<(Time, Option<Timer>)>,
     date: RefCell<DateLine>,
     date_expires: Cell<Time>,
+    /// Of this turn's requests, in microseconds rounded up, so that a batch of quick ones is one entry
+    /// in the histogram.
     durations: RefCell<Vec<u64>>,
 }
 
@@ -271,7 +273,7 @@ impl Service {
 
     #[inline]
     pub(super) fn note_duration(&self, nanos: u64) {
-        self.durations.borrow_mut().push(nanos);
+        self.durations.borrow_mut().push(nanos / 1000 + 1);
     }
 }
 
@@ -284,7 +286,8 @@ impl Watcher for Service {
         }
         let mut durations = self.durations.borrow_mut();
         if !durations.is_empty() {
-            crate::lock(&self.stats.recent_durations).record(durations.drain(..));
+            crate::lock(&self.stats.recent_durations).record_micros(&durations);
+            durations.clear();
         }
     }
 

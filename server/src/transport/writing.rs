@@ -7,6 +7,7 @@ use crate::codec::{CONTINUE, Framing, Method, Persistence, ResponseHead};
 use crate::message::{CloseReason, Content, Exchange, Stage};
 use crate::metrics::Ending;
 use crate::time::Time;
+use rondel_reactor::origin::Label;
 use std::rc::Rc;
 
 impl Session {
@@ -49,7 +50,7 @@ impl Session {
     pub fn write_answer(&mut self, pending: Pending, link: &Link) {
         let Pending { exchange, route, method, is_1_0, began, .. } = pending;
         let service = link.service;
-        let mut reply = exchange.reply.borrow_mut();
+        let reply = exchange.reply.borrow();
         let status = reply.status();
         let framing = match (status, reply.body(), reply.stated_length) {
             (204 | 304, ..) => None,
@@ -78,36 +79,44 @@ impl Session {
         exchange.stage.set(Stage::Taken);
 
         let framing = framing.filter(|_| method != Method::Head && status != 205);
-        let content = framing.map(|framing| (reply.drain_into(self.output.tail()), framing));
-        let held = reply.taken_bytes;
-        drop(reply);
-        // Much of a long answer may be unsent at the close, and one stray byte would then reset it.
-        self.must_linger |= persistence == Persistence::Close
-            && !matches!(content, None | Some((Content::Buffered, _)));
+        let small_body = if framing.is_some() { reply.small_body() } else { Some(&[][..]) };
         if exchange.has_extras() {
             let mut extras = exchange.extras();
             extras.status_sent = Some(status);
-            if let Some((Content::Buffered | Content::Shared(_), Framing::Length(length))) = content
-            {
-                extras.body_bytes_sent = length;
-            }
+            extras.body_bytes_sent = framing.and(reply.body()).map_or(0, |body| body.len() as u64);
         }
-        match content {
-            Some((body @ (Content::Stream(_) | Content::File(_)), framing)) => {
-                exchange.wake_with(link.socket.waker());
-                let source = Source::of(body);
-                self.sending =
-                    Some(Sending { source, exchange, framing, label: route.label, held });
-                self.progress.began_stream = true;
-                return;
-            }
-            Some((Content::Shared(body), _)) => {
-                self.owned_output += if body.is_unique() { body.len() } else { 0 };
-                self.output.push(body);
-            }
-            Some((Content::Buffered, _)) | None => {}
+        if let Some(body) = small_body {
+            self.output.tail().extend_from_slice(body);
+        } else if let Some(framing) = framing {
+            drop(reply);
+            // Much of it may be unsent at the close, and one stray byte would then reset it.
+            self.must_linger |= persistence == Persistence::Close;
+            return self.write_large_body(exchange, framing, route.label, link);
         }
+        drop(reply);
         self.retire(exchange);
+    }
+
+    #[inline(never)]
+    fn write_large_body(
+        &mut self,
+        exchange: Rc<Exchange>,
+        framing: Framing,
+        label: Label,
+        link: &Link,
+    ) {
+        let mut reply = exchange.reply.borrow_mut();
+        let (content, held) = (reply.take_content(), reply.taken_bytes);
+        drop(reply);
+        if let Content::Shared(body) = content {
+            self.owned_output += if body.is_unique() { body.len() } else { 0 };
+            self.output.push(body);
+            return self.retire(exchange);
+        }
+        exchange.wake_with(link.socket.waker());
+        self.sending =
+            Some(Sending { source: Source::of(content), exchange, framing, label, held });
+        self.progress.began_stream = true;
     }
 
     /// Decides whether the connection outlives the answer that is about to be written.
@@ -138,7 +147,7 @@ impl Session {
     }
 
     /// Called when all of an answer is in the output.
-    #[inline]
+    #[inline(always)]
     pub fn retire(&mut self, exchange: Rc<Exchange>) {
         if exchange.awaits_close() {
             self.unflushed.push_back((self.bytes_sent + self.output.len() as u64, exchange));
@@ -154,7 +163,7 @@ impl Session {
         self.progress.wrote |= sent > 0;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self, link: &mut Link) -> Result<(), Ending> {
         let is_last = self.has_answered_last();
         let sent = self.output.flush(link.socket, is_last).map_err(|_| Ending::Reset)?;

@@ -6,6 +6,7 @@ use peers::{Item, Order, Post, Search};
 async fn main() -> std::io::Result<()> {
     let app = async || {
         let mut app = App::new()
+            .state(web::types::JsonConfig::default().limit(1 << 20))
             .route("/plaintext", web::get().to(async || peers::HELLO))
             .route(
                 "/users/{id}/posts/{post}",
