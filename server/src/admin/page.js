@@ -153,7 +153,7 @@ function showTraffic(live) {
   const peak = (key, least) => Math.max(least, most(samples, (sample) => sample[key]));
   headline("rate", count(now.rate), `${count(sum(live.loops, (loop) => loop.connections))} connections`);
   draw("rate", linear(peak("rate", 10), count), bars("rate", GOOD));
-  headline("latency", time(now.p99), `p99; median ${time(now.p50)}`);
+  headline("latency", time(now.p99), `p99; p50 ${time(now.p50)}`);
   draw("latency", linear(peak("p99", 1e-5), time), [...bars("p99", "#9cc0ea"), ...bars("p50", "#4f8fdb")]);
   headline("pool", time(now.wait), `${count(sum(live.pool, (lane) => lane.waiting))} jobs waiting`);
   draw("pool", linear(peak("wait", 1e-4), time), bars("wait", "#9a6fd6"));
