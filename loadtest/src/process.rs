@@ -2,7 +2,8 @@
 
 use rondel::{Error, Result};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use socket2::{Domain, Socket, Type};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -91,8 +92,13 @@ pub fn free_port() -> u16 {
         let step = NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         10_000 + ((std::process::id() * 97 + step) % 20_000) as u16
     });
-    let mut free =
-        candidates.filter(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok());
+    // It must not listen: a child that another thread is starting would hold it for a moment.
+    let bind = |port| {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into())
+    };
+    let mut free = candidates.filter(|&port| bind(port).is_ok());
     free.next().expect("the candidates never end")
 }
 

@@ -79,7 +79,8 @@ fn a_reset_gives_error_then_end_then_close() {
 fn a_unix_socket_replaces_a_stale_file_but_not_a_live_one() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("socket");
-    drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
+    let stale = socket2::SockAddr::unix(&path).unwrap();
+    Socket::new(Domain::UNIX, Type::STREAM, None).unwrap().bind(&stale).unwrap();
     net::listen_unix(&path, |stream| _ = stream.writer.write("hi")).unwrap();
     assert!(net::listen_unix(&path, drop).err().unwrap().to_string().contains("in use"));
     let greeting = net::connect_unix(&path).and_then(|stream| stream.reader.collect(9));
