@@ -73,9 +73,14 @@ impl Error {
     /// server answers with it, and shows the client the message if it is below 500.
     #[track_caller]
     pub fn with_status(status: u16, cause: impl Into<Cause>) -> Self {
-        let mut error = Self::new(cause);
-        error.0.status = Some(status);
-        error
+        Self::new(cause).into_status(status)
+    }
+
+    /// The same error, with this [status code](Self::with_status).
+    #[must_use]
+    pub fn into_status(mut self, status: u16) -> Self {
+        self.0.status = Some(status);
+        self
     }
 
     /// Puts what was being done ahead of the message.

@@ -37,6 +37,8 @@
 //! the owner of the callback's [`Context`](origin::Context), or else to [`on_error`], or else
 //! it stops the loop and is returned by [`run`].
 
+#[cfg(feature = "tokio")]
+pub mod bridge;
 mod callback;
 #[cfg(feature = "dns")]
 pub mod dns;

@@ -18,6 +18,8 @@ use std::time::Duration;
 
 /// No key has this form, since a live slot's generation is odd.
 const MAILBOX: Token = Token(0);
+/// Edge-triggered and for both directions, so that it never has to change.
+const INTEREST: Interest = Interest::READABLE.add(Interest::WRITABLE);
 const EVENTS_PER_TURN: usize = 1024;
 /// Nanoseconds that watchers may spend on work of their own in one phase, such as writing large
 /// answers; the remaining sockets wait a turn. Users' callbacks do not count, or a loop that they
@@ -224,17 +226,34 @@ impl Registration {
             let key = this.poller.sources.borrow_mut().insert(source);
             let registration = Self(SocketWaker(key, PhantomData));
             registration.hold_loop(true);
-            // Edge-triggered and for both directions, so that it never has to change.
-            poll.borrow().registry().register(
-                &mut SourceFd(&fd.as_raw_fd()),
-                Token(key.data().as_ffi() as usize),
-                Interest::READABLE | Interest::WRITABLE,
-            )?;
+            let source = &mut SourceFd(&fd.as_raw_fd());
+            poll.borrow().registry().register(source, registration.token(), INTEREST)?;
             Ok(registration)
         })
     }
 
-    /// Leaves the poll set, for a descriptor that stays open and will be registered again.
+    fn token(&self) -> Token {
+        Token(self.0.0.data().as_ffi() as usize)
+    }
+
+    /// Changes the watcher. Registering again makes poll repeat what the last one was told.
+    pub fn hand_to(
+        &self,
+        fd: BorrowedFd<'_>,
+        watcher: Rc<dyn Watcher>,
+        tag: u32,
+    ) -> io::Result<()> {
+        Loop::with(|this| {
+            let mut sources = this.poller.sources.borrow_mut();
+            sources[self.0.0].tag = tag;
+            let _dropped_unborrowed = std::mem::replace(&mut sources[self.0.0].watcher, watcher);
+            drop(sources);
+            let poll = this.poller.open(&this.remotes)?.borrow();
+            poll.registry().reregister(&mut SourceFd(&fd.as_raw_fd()), self.token(), INTEREST)
+        })
+    }
+
+    /// Leaves the poll set, for a descriptor of which a duplicate stays open.
     pub fn withdraw(self, fd: BorrowedFd<'_>) -> io::Result<()> {
         Loop::with(|this| {
             let poll = this.poller.open(&this.remotes)?;

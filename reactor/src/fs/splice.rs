@@ -51,9 +51,10 @@ pub struct Splice {
 }
 
 impl Splice {
-    /// Gives the range back if there is no pipe to spare; [`FileRange::stream`] can then read it.
-    pub fn new(range: FileRange) -> Result<Self, FileRange> {
-        match Pipe::open() {
+    /// Gives the range back if `socket` has TLS, or there is no pipe to spare;
+    /// [`FileRange::stream`] can then read it.
+    pub fn new(range: FileRange, socket: &Socket) -> Result<Self, FileRange> {
+        match socket.is_plain().then(Pipe::open).flatten() {
             Some(pipe) => Ok(Self { rest: range, pipe: Arc::new(pipe), in_pipe: 0, filling: None }),
             None => Err(range),
         }

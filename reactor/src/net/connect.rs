@@ -23,14 +23,13 @@ pub fn connect(address: &str) -> Promise<Stream> {
 pub fn connect_unix(path: impl AsRef<Path>) -> Promise<Stream> {
     let path = path.as_ref();
     // Unlike TCP, this succeeds or fails on the spot.
-    Promise::ready(
-        match mio::net::UnixStream::connect(path).and_then(|s| Stream::new(s.into(), None)) {
-            Ok(stream) => Ok(stream),
-            Err(error) => {
-                Err(Error::new(error).context(format!("cannot connect to {}", path.display())))
-            }
-        },
-    )
+    let connect = |watcher| Socket::new(mio::net::UnixStream::connect(path)?.into(), watcher, 0);
+    Promise::ready(match Stream::new(None, connect) {
+        Ok(stream) => Ok(stream),
+        Err(error) => {
+            Err(Error::new(error).context(format!("cannot connect to {}", path.display())))
+        }
+    })
 }
 
 /// Makes TCP connections. It tries each of a name's addresses, IPv6 and IPv4 in turn, moving on
@@ -75,6 +74,15 @@ impl Connector {
     /// Connects to `host:port`, where the host is a name or an IP address.
     #[track_caller]
     pub fn connect(&self, address: &str) -> Promise<Stream> {
+        self.connect_bare(address).map(|socket| {
+            let peer = socket.options().peer_addr().ok().and_then(|peer| peer.as_socket());
+            Ok(Stream::new(peer, |watcher| socket.hand_to(watcher, 0).map(|()| socket))?)
+        })
+    }
+
+    /// As [`connect`](Self::connect), for a socket to [hand to](Socket::hand_to) a watcher.
+    #[track_caller]
+    pub fn connect_bare(&self, address: &str) -> Promise<Socket> {
         let Some((host, Ok(port))) = address.rsplit_once(':').map(|(h, p)| (h, p.parse())) else {
             let advice = format!("cannot connect to {address:?}: expected host:port");
             return Promise::ready(Err(Error::new(advice)));
@@ -127,7 +135,7 @@ fn alternate_families(addresses: Vec<IpAddr>, port: u16) -> VecDeque<SocketAddr>
 struct Race {
     origin: Origin,
     target: String,
-    resolver: RefCell<Option<Resolver<Stream>>>,
+    resolver: RefCell<Option<Resolver<Socket>>>,
     untried: RefCell<VecDeque<SocketAddr>>,
     /// By tag; `None` once an attempt has failed.
     attempts: RefCell<Vec<Option<Socket>>>,
@@ -160,7 +168,7 @@ impl Race {
         }
     }
 
-    fn finish(&self, result: Result<Stream>) {
+    fn finish(&self, result: Result<Socket>) {
         [self.deadline.take(), self.head_start.take()].into_iter().flatten().for_each(Timer::clear);
         self.attempts.take();
         if let Some(resolver) = self.resolver.take() {
@@ -172,15 +180,14 @@ impl Race {
 
 impl Watcher for Race {
     fn ready(self: Rc<Self>, tag: u32, _: Readiness) {
-        let Some(socket) = self.attempts.borrow_mut()[tag as usize].take() else { return };
+        let socket = self.attempts.borrow_mut().get_mut(tag as usize).and_then(Option::take);
+        let Some(socket) = socket else { return };
         let options = socket.options();
         let peer =
             options.take_error().and_then(|error| error.map_or_else(|| options.peer_addr(), Err));
         match peer {
-            Ok(peer) => {
-                let stream = options.set_tcp_nodelay(true).and_then(|()| socket.into_fd());
-                let stream = stream.and_then(|fd| Stream::new(fd, peer.as_socket()));
-                self.finish(stream.map_err(Error::from));
+            Ok(_) => {
+                self.finish(options.set_tcp_nodelay(true).map(|()| socket).map_err(Error::from))
             }
             Err(error) if error.kind() == io::ErrorKind::NotConnected => {
                 self.attempts.borrow_mut()[tag as usize] = Some(socket);

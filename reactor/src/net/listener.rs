@@ -40,7 +40,17 @@ pub fn listen_unix<O: Outcome>(
 }
 
 /// A listening socket that no loop accepts from yet. Connections wait in its backlog of 4,096.
-pub struct Bound(socket2::Socket);
+pub struct Bound {
+    socket: socket2::Socket,
+    security: Security,
+}
+
+/// What accepted connections speak.
+#[derive(Clone, Default)]
+struct Security {
+    #[cfg(feature = "tls")]
+    tls: Option<std::sync::Arc<rustls::ServerConfig>>,
+}
 
 impl Bound {
     /// Binds the first of these addresses that can be bound. A host name is resolved on the spot,
@@ -92,24 +102,35 @@ impl Bound {
         }
         socket.set_reuse_address(true)?;
         socket.bind(address)?;
-        let bound = Self(socket);
+        let bound = Self::plain(socket);
         bound.set_backlog(BACKLOG)?;
         Ok(bound)
     }
 
+    fn plain(socket: socket2::Socket) -> Self {
+        Self { socket, security: Security::default() }
+    }
+
+    /// Makes every connection to this socket speak TLS.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn tls(self, config: impl Into<std::sync::Arc<rustls::ServerConfig>>) -> Self {
+        Self { security: Security { tls: Some(config.into()) }, ..self }
+    }
+
     /// Sets how many connections may wait to be accepted. The system may allow fewer.
     pub fn set_backlog(&self, backlog: u32) -> io::Result<()> {
-        self.0.listen(backlog.try_into().unwrap_or(i32::MAX))
+        self.socket.listen(backlog.try_into().unwrap_or(i32::MAX))
     }
 
     /// The same socket again, for another loop to accept from.
     pub fn try_clone(&self) -> io::Result<Self> {
-        self.0.try_clone().map(Self)
+        Ok(Self { socket: self.socket.try_clone()?, security: self.security.clone() })
     }
 
     /// The TCP address, with the port that the system chose if 0 was asked for.
     pub fn local_addr(&self) -> Result<SocketAddr> {
-        tcp_address(self.0.as_fd())
+        tcp_address(self.socket.as_fd())
     }
 
     /// Accepts connections on this thread's loop, and runs `callback` with each.
@@ -118,16 +139,17 @@ impl Bound {
         self,
         mut callback: impl FnMut(Incoming) -> O + 'static,
     ) -> Result<Listener> {
-        self.0.set_nonblocking(true)?;
-        let socket = if self.0.local_addr()?.is_unix() {
-            Accepting::Unix(mio::net::UnixListener::from_std(OwnedFd::from(self.0).into()))
+        self.socket.set_nonblocking(true)?;
+        let socket = if self.socket.local_addr()?.is_unix() {
+            Accepting::Unix(mio::net::UnixListener::from_std(OwnedFd::from(self.socket).into()))
         } else {
             // Accepted sockets inherit this, which saves a call for each.
-            self.0.set_tcp_nodelay(true)?;
-            Accepting::Tcp(mio::net::TcpListener::from_std(self.0.into()))
+            self.socket.set_tcp_nodelay(true)?;
+            Accepting::Tcp(mio::net::TcpListener::from_std(self.socket.into()))
         };
         let acceptor = Rc::new(Acceptor {
             origin: Origin::detached(Kind::Io),
+            security: self.security,
             open: RefCell::default(),
             callback: Recurring::new(Box::new(move |incoming| callback(incoming).into_result())),
             paused: Cell::new(false),
@@ -143,14 +165,14 @@ impl Bound {
 /// Takes a socket that is already listening, such as one inherited from a service manager.
 impl From<std::net::TcpListener> for Bound {
     fn from(listener: std::net::TcpListener) -> Self {
-        Self(listener.into())
+        Self::plain(listener.into())
     }
 }
 
 /// Takes a socket that is already listening.
 impl From<UnixListener> for Bound {
     fn from(listener: UnixListener) -> Self {
-        Self(OwnedFd::from(listener).into())
+        Self::plain(OwnedFd::from(listener).into())
     }
 }
 
@@ -163,6 +185,8 @@ fn tcp_address(fd: BorrowedFd<'_>) -> Result<SocketAddr> {
 pub struct Incoming {
     fd: OwnedFd,
     peer: Option<SocketAddr>,
+    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
+    security: Security,
 }
 
 impl Incoming {
@@ -170,7 +194,11 @@ impl Incoming {
     pub fn pair() -> io::Result<(Self, Self)> {
         let (one, other) = UnixStream::pair()?;
         let end = |end: UnixStream| {
-            end.set_nonblocking(true).map(|()| Self { fd: end.into(), peer: None })
+            end.set_nonblocking(true).map(|()| Self {
+                fd: end.into(),
+                peer: None,
+                security: Security::default(),
+            })
         };
         Ok((end(one)?, end(other)?))
     }
@@ -182,11 +210,17 @@ impl Incoming {
 
     /// Puts the connection on the loop as a stream.
     pub fn into_stream(self) -> io::Result<Stream> {
-        Stream::new(self.fd, self.peer)
+        Stream::new(self.peer, |watcher| self.watch(watcher, 0))
     }
 
     /// Puts the connection on the loop as a bare socket, which `watcher` will know by `tag`.
     pub fn watch(self, watcher: Rc<dyn Watcher>, tag: u32) -> io::Result<Socket> {
+        #[cfg(feature = "tls")]
+        if let Some(config) = self.security.tls {
+            let mut socket = Socket::new(self.fd, watcher, tag)?;
+            socket.start_tls(rustls::ServerConnection::new(config).map_err(io::Error::other)?);
+            return Ok(socket);
+        }
         Socket::new(self.fd, watcher, tag)
     }
 }
@@ -253,21 +287,24 @@ impl Accepting {
         }
     }
 
-    fn accept(&self) -> io::Result<Incoming> {
+    fn accept(&self, security: Security) -> io::Result<Incoming> {
         Ok(match self {
             Self::Tcp(listener) => {
                 let (stream, peer) = listener.accept()?;
                 // A dual-stack listener shows IPv4 peers as mapped IPv6 addresses.
                 let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-                Incoming { fd: stream.into(), peer: Some(peer) }
+                Incoming { fd: stream.into(), peer: Some(peer), security }
             }
-            Self::Unix(listener) => Incoming { fd: listener.accept()?.0.into(), peer: None },
+            Self::Unix(listener) => {
+                Incoming { fd: listener.accept()?.0.into(), peer: None, security }
+            }
         })
     }
 }
 
 struct Acceptor {
     origin: Origin,
+    security: Security,
     open: RefCell<Option<(Registration, Accepting)>>,
     callback: Recurring<dyn FnMut(Incoming) -> Result<()>>,
     paused: Cell<bool>,
@@ -283,7 +320,7 @@ impl Acceptor {
     }
 
     fn accept(&self) -> Option<io::Result<Incoming>> {
-        self.open.borrow().as_ref().map(|(_, socket)| socket.accept())
+        self.open.borrow().as_ref().map(|(_, socket)| socket.accept(self.security.clone()))
     }
 
     fn hand_over(&self, incoming: Incoming) {

@@ -19,6 +19,9 @@ mod connect;
 mod listener;
 mod socket;
 mod stream;
+#[cfg(feature = "tls")]
+mod tls;
+mod wire;
 mod write_queue;
 
 pub use crate::event_loop::poller::{Readiness, SocketWaker, Watcher};

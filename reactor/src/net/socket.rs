@@ -1,6 +1,7 @@
+#[cfg(feature = "tls")]
+use super::tls::Tls;
+use super::wire::Wire;
 use crate::event_loop::poller::{Readiness, Registration, SocketWaker, Watcher};
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{RecvFlags, SendFlags, recv, send, sendmsg};
 use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::net::Shutdown;
@@ -9,13 +10,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 const READ_BUFFER: usize = 128 << 10;
-
-/// The flags of a write, and of one that FIN will follow at once.
-#[cfg(target_os = "linux")]
-const SEND_FLAGS: [SendFlags; 2] =
-    [SendFlags::NOSIGNAL, SendFlags::NOSIGNAL.union(SendFlags::MORE)];
-#[cfg(not(target_os = "linux"))]
-const SEND_FLAGS: [SendFlags; 2] = [SendFlags::empty(); 2];
 
 /// Lends the loop's read buffer, so that no connection needs one of its own.
 pub fn with_read_buffer<R>(borrower: impl FnOnce(&mut [u8]) -> R) -> R {
@@ -28,110 +22,153 @@ pub fn with_read_buffer<R>(borrower: impl FnOnce(&mut [u8]) -> R) -> R {
     result
 }
 
-/// A non-blocking stream socket that knows when a system call would be wasted.
+/// A non-blocking stream socket, with or without TLS, that knows when a system call would be wasted.
 ///
 /// Poll reports only changes. A watcher that stops while the socket is still
 /// [readable](Self::is_readable) must [wake](SocketWaker::wake) itself to go on.
 pub struct Socket {
     registration: Registration,
-    inner: socket2::Socket,
-    state: Readiness,
+    wire: Wire,
+    #[cfg(feature = "tls")]
+    tls: Option<Box<Tls>>,
 }
 
 impl Socket {
     pub(crate) fn new(fd: OwnedFd, watcher: Rc<dyn Watcher>, tag: u32) -> io::Result<Self> {
-        let registration = Registration::new(fd.as_fd(), watcher, tag)?;
-        Ok(Self { registration, inner: fd.into(), state: Readiness::default() })
+        Ok(Self {
+            registration: Registration::new(fd.as_fd(), watcher, tag)?,
+            wire: Wire { socket: fd.into(), state: Readiness::default() },
+            #[cfg(feature = "tls")]
+            tls: None,
+        })
+    }
+
+    /// Gives the socket to another watcher, which is then told how it stands.
+    pub fn hand_to(&self, watcher: Rc<dyn Watcher>, tag: u32) -> io::Result<()> {
+        self.registration.hand_to(self.wire.socket.as_fd(), watcher, tag)
     }
 
     /// Takes in what the socket's [`Watcher`] was told.
     #[inline]
     pub fn update(&mut self, news: Readiness) {
-        self.state.add(news);
+        self.wire.state.add(news);
+        // Reading is what moves a handshake on, even when that has only to write.
+        #[cfg(feature = "tls")]
+        if let Some(Tls { session, .. }) = self.tls.as_deref() {
+            self.wire.state.readable |=
+                news.writable && session.is_handshaking() && session.wants_write();
+        }
     }
 
     /// Makes the next read and write ask the system, whatever poll has said so far.
     pub fn assume_ready(&mut self) {
-        (self.state.readable, self.state.writable) = (true, true);
+        (self.wire.state.readable, self.wire.state.writable) = (true, true);
     }
 
     /// Whether a read might give something.
     #[inline]
     pub fn is_readable(&self) -> bool {
-        self.state.readable
+        self.wire.state.readable
     }
 
     /// Whether a write might take something.
     #[inline]
     pub fn is_writable(&self) -> bool {
-        self.state.writable
+        self.wire.state.writable
     }
 
     /// Whether the peer has sent its FIN. What it sent before may be unread.
     #[inline]
     pub fn peer_finished(&self) -> bool {
-        self.state.read_closed
+        self.wire.state.read_closed
     }
 
     /// Whether the connection was reset or has otherwise failed.
     #[inline]
     pub fn has_failed(&self) -> bool {
-        self.state.failed
+        self.wire.state.failed
+    }
+
+    /// Whether bytes go to the peer as they are, with no TLS.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        cfg_select! {
+            feature = "tls" => self.tls.is_none(),
+            _ => true,
+        }
+    }
+
+    /// Whether a TLS handshake is under way. Reads drive it, and writes wait for it.
+    #[inline]
+    pub fn is_handshaking(&self) -> bool {
+        cfg_select! {
+            feature = "tls" => self.tls().is_some_and(|session| session.is_handshaking()),
+            _ => false,
+        }
     }
 
     /// Reads once: `None` if there is nothing yet, `Some(0)` at the end.
+    ///
+    /// # Errors
+    /// Under TLS, [`io::ErrorKind::UnexpectedEof`] is an end that the peer did not announce.
+    /// [`io::ErrorKind::Unsupported`] means that it does not speak TLS, and leaves the socket plain.
+    ///
+    /// # Panics
+    /// Under TLS, if `buffer` could not hold a record. That of [`with_read_buffer`] can.
     #[inline]
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
-        if !self.state.readable {
-            return Ok(None);
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &mut self.tls {
+            let is_plain = |error: &io::Error| error.kind() == io::ErrorKind::Unsupported;
+            let result = tls.read(&mut self.wire, buffer);
+            self.tls.take_if(|_| result.as_ref().is_err_and(is_plain));
+            return result;
         }
-        let count = attempt(|| Ok(recv(&self.inner, &mut *buffer, RecvFlags::empty())?.0))?;
-        // A short read has emptied the socket. But a FIN that came with the data raises no second
-        // event, so then the socket stays readable.
-        self.state.readable = count.is_some_and(|n| n == buffer.len() || self.state.read_closed);
-        Ok(count)
+        self.wire.read(buffer)
     }
 
-    /// Writes once, and returns how many bytes were taken. With `is_last`, they may be held back
-    /// to share a packet with the FIN, which must follow as soon as all are taken.
+    /// As [`read`](Self::read), into the spare capacity of `buffer`, which saves a copy.
+    ///
+    /// # Panics
+    /// Unless the socket [is plain](Self::is_plain).
+    pub fn read_onto(&mut self, buffer: &mut Vec<u8>) -> io::Result<Option<usize>> {
+        self.plain_wire().read_onto(buffer)
+    }
+
+    /// Writes once, and returns how many bytes were taken. The next write must begin with those
+    /// that were not. With `is_last`, they may be held back to share a packet with the FIN, which
+    /// must follow as soon as all are taken.
     #[inline(always)]
     pub fn write(&mut self, slices: &[IoSlice<'_>], is_last: bool) -> io::Result<usize> {
-        if !self.state.writable {
-            return Ok(0);
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &mut self.tls {
+            return tls.write(&mut self.wire, slices, is_last);
         }
-        let flags = SEND_FLAGS[usize::from(is_last)];
-        let count = attempt(|| match slices {
-            [only] => send(&self.inner, only, flags),
-            _ => sendmsg(&self.inner, slices, &mut Default::default(), flags),
-        })?;
-        self.state.writable = count == Some(slices.iter().map(|slice| slice.len()).sum());
-        Ok(count.unwrap_or(0))
+        self.wire.write(slices, is_last)
     }
 
-    /// Moves up to `length` bytes from a pipe that has them, and returns how many.
     #[cfg(target_os = "linux")]
     pub(crate) fn splice_from(&mut self, pipe: &OwnedFd, length: usize) -> io::Result<usize> {
-        use rustix::pipe::{SpliceFlags, splice};
-        let mut sent = 0;
-        while sent < length && self.state.writable {
-            let count = attempt(|| {
-                splice(pipe, None, &self.inner, None, length - sent, SpliceFlags::NONBLOCK)
-            })?;
-            self.state.writable = count.is_some();
-            sent += count.unwrap_or(0);
-        }
-        Ok(sent)
+        self.plain_wire().splice_from(pipe, length)
+    }
+
+    fn plain_wire(&mut self) -> &mut Wire {
+        assert!(self.is_plain(), "this would bypass the socket's TLS");
+        &mut self.wire
     }
 
     /// Sends FIN. The socket can still be read.
-    pub fn finish_writing(&self) -> io::Result<()> {
-        self.inner.shutdown(Shutdown::Write)
+    pub fn finish_writing(&mut self) -> io::Result<()> {
+        #[cfg(feature = "tls")]
+        self.finish_tls()?;
+        self.wire.socket.shutdown(Shutdown::Write)
     }
 
-    /// Makes dropping the socket reset the connection, which the peer cannot take for a clean end.
-    pub fn reset_on_drop(&self) {
+    /// Closes the connection with a reset, which the peer cannot take for a clean end.
+    pub fn reset(mut self) {
+        self.wire.state.writable = false;
         // If this fails the connection is already gone.
-        let _ = self.inner.set_linger(Some(Duration::ZERO));
+        let _ = self.wire.socket.set_linger(Some(Duration::ZERO));
     }
 
     /// The means to run this socket's watcher again.
@@ -146,21 +183,32 @@ impl Socket {
     }
 
     pub(super) fn options(&self) -> &socket2::Socket {
-        &self.inner
-    }
-
-    pub(super) fn into_fd(self) -> io::Result<OwnedFd> {
-        self.registration.withdraw(self.inner.as_fd())?;
-        Ok(self.inner.into())
+        &self.wire.socket
     }
 }
 
-/// Calls go through rustix, since libc's wrappers add two locked instructions to each.
-#[inline]
-fn attempt(call: impl FnMut() -> Result<usize, Errno>) -> io::Result<Option<usize>> {
-    match retry_on_intr(call) {
-        Ok(count) => Ok(Some(count)),
-        Err(Errno::WOULDBLOCK) => Ok(None),
-        Err(error) => Err(error.into()),
+#[cfg(feature = "tls")]
+impl Socket {
+    /// Puts all that is read and written from now on through `session`.
+    pub fn start_tls(&mut self, session: impl Into<rustls::Connection>) {
+        self.tls = Some(Box::new(Tls::new(session.into())));
+    }
+
+    /// The TLS session, if there is one.
+    #[inline]
+    pub fn tls(&self) -> Option<&rustls::Connection> {
+        self.tls.as_ref().map(|tls| &tls.session)
+    }
+
+    fn finish_tls(&mut self) -> io::Result<()> {
+        self.tls.as_mut().map_or(Ok(()), |tls| tls.finish(&mut self.wire))
+    }
+}
+
+#[cfg(feature = "tls")]
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // A peer that has gone needs no telling.
+        let _ = self.finish_tls();
     }
 }

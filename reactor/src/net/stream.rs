@@ -7,7 +7,7 @@ use bytes::Bytes;
 use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
@@ -54,7 +54,10 @@ struct Open {
 }
 
 impl Stream {
-    pub(super) fn new(fd: OwnedFd, peer: Option<SocketAddr>) -> io::Result<Self> {
+    pub(super) fn new(
+        peer: Option<SocketAddr>,
+        watched_by: impl FnOnce(Rc<dyn Watcher>) -> io::Result<Socket>,
+    ) -> io::Result<Self> {
         let driver = Rc::new(Driver {
             origin: Origin::detached(Kind::Io),
             peer,
@@ -62,7 +65,7 @@ impl Stream {
             on_error: RefCell::default(),
             on_close: RefCell::default(),
         });
-        let socket = Socket::new(fd, driver.clone(), 0)?;
+        let socket = watched_by(driver.clone())?;
         let ((inbound, reader), (writer, outbound)) = (pipe(), pipe());
         let waker = socket.waker();
         inbound.on_close(move || waker.wake());
@@ -115,7 +118,7 @@ impl Driver {
         open.linger.inspect(|timer| timer.clear());
         let on_error = self.on_error.take();
         if let Err(error) = &result {
-            open.socket.reset_on_drop();
+            open.socket.reset();
             if on_error.is_empty() && open.inbound.as_ref().is_none_or(Writer::is_closed) {
                 log::warn(format_args!(
                     "a connection failed, and nothing was listening: {error:?}"

@@ -26,9 +26,21 @@ impl WriteQueue {
 
     /// Adds a chunk.
     pub fn push(&mut self, chunk: Bytes) {
-        if chunk.len() < COPY_LIMIT {
-            return self.tail.extend_from_slice(&chunk);
+        match chunk.len() {
+            ..COPY_LIMIT => self.tail.extend_from_slice(&chunk),
+            _ => self.push_uncopied(chunk),
         }
+    }
+
+    /// Adds a chunk that is also wanted elsewhere.
+    pub fn push_shared(&mut self, chunk: &Bytes) {
+        match chunk.len() {
+            ..COPY_LIMIT => self.tail.extend_from_slice(chunk),
+            _ => self.push_uncopied(chunk.clone()),
+        }
+    }
+
+    fn push_uncopied(&mut self, chunk: Bytes) {
         self.seal_tail();
         self.sealed_length += chunk.len();
         self.sealed.push_back(chunk);
@@ -78,7 +90,7 @@ impl WriteQueue {
             self.sealed.iter().map(|chunk| &chunk[..]).chain([&self.tail[self.tail_sent..]]);
         let count =
             slices.iter_mut().zip(pieces).map(|(to, from)| *to = IoSlice::new(from)).count();
-        socket.write(&slices[..count], is_last)
+        socket.write(&slices[..count], is_last && count > self.sealed.len())
     }
 
     fn advance(&mut self, mut sent: usize) {

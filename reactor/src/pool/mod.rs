@@ -4,7 +4,10 @@
 //! half the threads and one is always left for files, so neither a dead name server nor a flood of
 //! user jobs can stop files from being read.
 
+mod exclusive;
 mod workers;
+
+pub use exclusive::Exclusive;
 
 use crate::callback::panics;
 use crate::event_loop::Loop;
@@ -186,6 +189,15 @@ struct Assignment<F, T> {
     origin: Origin,
 }
 
+impl<T: Send + 'static, F: FnOnce() -> Result<T> + Send + 'static> Assignment<F, T> {
+    #[track_caller]
+    fn of(job: F) -> (Promise<T>, Box<dyn Work>) {
+        let origin = Origin::here(Kind::Pool);
+        let (promise, settler) = Promise::remote_from(origin);
+        (promise, Box::new(Self { job, settler, origin }))
+    }
+}
+
 impl<T: Send + 'static, F: FnOnce() -> Result<T> + Send> Work for Assignment<F, T> {
     fn run(self: Box<Self>) {
         let outer = self.origin.make_current();
@@ -212,9 +224,11 @@ pub(crate) fn submit<T: Send + 'static>(
     admission: Admission,
     job: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> (Promise<T>, Option<u64>) {
-    let origin = Origin::here(Kind::Pool);
-    let (promise, settler) = Promise::remote_from(origin);
-    let work = Box::new(Assignment { job, settler, origin });
+    let (promise, work) = Assignment::of(job);
+    (promise, enqueue(kind, admission, work))
+}
+
+fn enqueue(kind: JobKind, admission: Admission, work: Box<dyn Work>) -> Option<u64> {
     let id = Loop::try_with(|this| {
         let link = &this.pool;
         let pool = match link.get() {
@@ -235,7 +249,7 @@ pub(crate) fn submit<T: Send + 'static>(
         }
         Some(id)
     });
-    (promise, id.flatten())
+    id.flatten()
 }
 
 /// Runs `job` on the pool. The promise has its result, or an error if it panics, or

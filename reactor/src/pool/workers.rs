@@ -12,6 +12,11 @@ use std::time::Duration;
 pub(super) trait Work: Send {
     fn run(self: Box<Self>);
     fn reject(self: Box<Self>, error: Error);
+
+    /// Only a result's destructor can panic here, if its loop has ended and cannot hear of it.
+    fn run_caught(self: Box<Self>) {
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.run()));
+    }
 }
 
 struct Waiting {
@@ -43,7 +48,7 @@ struct State {
 
 pub(super) struct Workers {
     pub size: usize,
-    queue_limit: usize,
+    pub queue_limit: usize,
     state: Mutex<State>,
     wake: Condvar,
 }
@@ -64,9 +69,7 @@ impl Workers {
         let mut state = lock(&self.state);
         let lane = &mut state.lanes[kind as usize];
         let refusal = if admission == Admission::Bounded && lane.queue.len() >= self.queue_limit {
-            lane.refused += 1;
-            let (limit, kind) = (self.queue_limit, kind.name());
-            Error::of_kind(ErrorKind::Busy, format!("the pool is full: {limit} {kind} jobs wait"))
+            self.refuse(lane, kind)
         } else if state.threads == 0
             && let Err(error) = self.start_thread(&mut state)
         {
@@ -80,6 +83,17 @@ impl Workers {
         drop(state);
         work.reject(refusal);
         None
+    }
+
+    /// Counts a job that had no room, and gives its error.
+    pub fn refusal(&self, kind: JobKind) -> Error {
+        self.refuse(&mut lock(&self.state).lanes[kind as usize], kind)
+    }
+
+    fn refuse(&self, lane: &mut Lane, kind: JobKind) -> Error {
+        lane.refused += 1;
+        let (limit, kind) = (self.queue_limit, kind.name());
+        Error::of_kind(ErrorKind::Busy, format!("the pool is full: {limit} {kind} jobs wait"))
     }
 
     pub fn remove(&self, kind: JobKind, id: u64) -> Option<Box<dyn Work>> {
@@ -138,8 +152,7 @@ impl Workers {
                 lane.wait.record(now.saturating_sub(job.since));
                 self.recruit_and_unlock(state);
 
-                // Only a result's destructor can panic here, if its loop has ended and cannot hear of it.
-                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| job.work.run()));
+                job.work.run_caught();
                 let began = std::mem::replace(&mut now, real_nanos());
                 state = lock(&self.state);
                 state.lanes[index].running -= 1;

@@ -91,6 +91,14 @@ impl<T: 'static> Promise<T> {
         }
     }
 
+    /// As [`then`](Self::then), for a value. An error counts as the callback's own, so in a server it
+    /// becomes the request's answer.
+    #[track_caller]
+    #[inline]
+    pub fn on_ok<O: Outcome>(self, callback: impl FnOnce(T) -> O + 'static) {
+        self.then(|result| callback(result?).into_result());
+    }
+
     /// Runs the loop until the promise settles. For `main` and tests, not for callbacks.
     ///
     /// # Errors

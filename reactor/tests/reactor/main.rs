@@ -1,5 +1,7 @@
 //! The reactor through its public API. Each test has a thread, and so a loop, of its own.
 
+#[cfg(feature = "tokio")]
+mod bridge;
 #[cfg(feature = "dns")]
 mod dns;
 mod emitter;

@@ -71,3 +71,21 @@ fn bad_settings_are_errors_at_the_callers_line() {
     run().unwrap();
     assert!(Pool::new(2, 8).unwrap().install().unwrap_err().to_string().contains("already"));
 }
+
+#[test]
+fn jobs_of_an_exclusive_value_keep_their_order_and_hold_one_thread() -> rondel_reactor::Result<()> {
+    use rondel_reactor::pool::{Exclusive, Pool};
+    Pool::new(3, 8)?.install()?;
+    let (value, (began, has_begun), (go, wait)) =
+        (Exclusive::new(Vec::new()), std::sync::mpsc::channel(), std::sync::mpsc::channel());
+    value.offload(move |_| Ok(began.send(()).map(|()| wait.recv())??));
+    has_begun.recv()?;
+    let panic = value.offload::<()>(|_| panic!("in a job"));
+    (0..6).for_each(|number| _ = value.offload(move |all| Ok(all.extend([number]))));
+    let all = value.offload(|all| Ok(all.clone()));
+    assert_eq!(value.offload(|_| Ok(())).wait().unwrap_err().kind(), ErrorKind::Busy);
+    offload(move || Ok(go.send(())?)).wait()?;
+    assert_eq!(panic.wait().unwrap_err().kind(), ErrorKind::Panic);
+    assert_eq!(all.wait()?, [0, 1, 2, 3, 4, 5]);
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! Libraries that need tokio, such as database drivers and cloud SDKs.
+//!
+//! Their futures run on a tokio runtime beside the loop, which starts at first use and is shared by
+//! all loops. It has one thread, or `TOKIO_WORKER_THREADS`.
+//!
+//! ```
+//! use rondel_reactor::bridge::on_tokio;
+//!
+//! let answer = on_tokio(async {
+//!     tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+//!     Ok(42)
+//! });
+//! assert_eq!(answer.wait()?, 42);
+//! # Ok::<(), rondel_reactor::Error>(())
+//! ```
+
+use crate::callback::panics;
+use crate::origin::{Kind, Origin};
+use crate::{Error, ErrorKind, Promise, Result, lock};
+use std::cell::RefCell;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, Weak};
+use std::task::Poll;
+use std::time::Duration;
+use tokio::runtime::{Builder, Handle, Runtime};
+
+/// Futures of one loop that may be unfinished at once.
+const FUTURE_LIMIT: usize = 16_384;
+/// How long a runtime that is ending waits for tasks that block.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+thread_local! {
+    static LINK: RefCell<Option<Link>> = const { RefCell::new(None) };
+}
+
+/// A loop's share in the runtime, which ends with the last share.
+struct Link {
+    side: Arc<Side>,
+    /// Each unfinished future holds a clone, which counts them.
+    futures: Arc<()>,
+}
+
+struct Side {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Side {
+    fn shared() -> Result<Arc<Self>> {
+        static SHARED: Mutex<Weak<Side>> = Mutex::new(Weak::new());
+        let mut shared = lock(&SHARED);
+        if let Some(side) = shared.upgrade() {
+            return Ok(side);
+        }
+        let mut builder = Builder::new_multi_thread();
+        if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+            builder.worker_threads(1);
+        }
+        let runtime = builder.thread_name("rondel-tokio").enable_all().build()?;
+        let side = Arc::new(Self { handle: runtime.handle().clone(), runtime: Some(runtime) });
+        *shared = Arc::downgrade(&side);
+        panics::install_hook();
+        Ok(side)
+    }
+}
+
+impl Drop for Side {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(|runtime| runtime.shutdown_timeout(PATIENCE));
+    }
+}
+
+fn with_link<R>(use_link: impl FnOnce(&Link) -> R) -> Result<R> {
+    if LINK.with_borrow(Option::is_none) {
+        LINK.set(Some(Link { side: Side::shared()?, futures: Arc::default() }));
+    }
+    Ok(LINK.with_borrow(|link| use_link(link.as_ref().expect("it has just been set"))))
+}
+
+/// Runs `future` on tokio. The promise has its result, or an error if it panics, or
+/// [`ErrorKind::Busy`] while 16,384 others of this loop are unfinished.
+///
+/// A graceful shutdown waits for it. So give what never ends, such as a driver's connection task,
+/// to `tokio::spawn` or to the [`handle`].
+#[track_caller]
+pub fn on_tokio<T: Send + 'static>(
+    future: impl Future<Output = Result<T>> + Send + 'static,
+) -> Promise<T> {
+    let origin = Origin::here(Kind::Promise);
+    let (side, counted) = match with_link(|link| (link.side.clone(), link.futures.clone())) {
+        Ok((_, counted)) if Arc::strong_count(&counted) - 1 > FUTURE_LIMIT => {
+            let why = format!("the bridge is full: {FUTURE_LIMIT} futures are unfinished");
+            return Promise::ready(Err(Error::of_kind(ErrorKind::Busy, why)));
+        }
+        Ok(link) => link,
+        Err(error) => return Promise::ready(Err(error.context("cannot start tokio"))),
+    };
+    let (promise, settler) = Promise::remote_from(origin);
+    side.handle.spawn(async move {
+        let mut future = pin!(future);
+        let result = std::future::poll_fn(|cx| {
+            let outer = origin.make_current();
+            let step = panics::catch(|| Ok(future.as_mut().poll(cx)));
+            outer.make_current();
+            step.unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+        });
+        let result = result.await;
+        drop(counted);
+        settler.settle(result);
+    });
+    promise
+}
+
+/// The runtime's handle, for spawning background tasks, or entering it to build a client.
+pub fn handle() -> Result<Handle> {
+    with_link(|link| link.side.handle.clone())
+}
+
+/// Gives up this thread's share in the runtime, as its end does too. With the last share the runtime
+/// shuts down, and drops its tasks. Rondel's server calls this when its `run` returns.
+pub fn release() {
+    LINK.take();
+}

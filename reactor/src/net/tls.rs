@@ -1,0 +1,139 @@
+//! rustls between a socket and its user.
+
+use super::wire::{Wire, length};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+
+/// More than the largest record, of which part may be left from the last read.
+const RECORD_ROOM: usize = 20 << 10;
+/// What is encrypted ahead of the socket, and so goes in one system call.
+const CIPHERTEXT_LIMIT: usize = 144 << 10;
+/// The types that a first record can have: an alert, or a handshake (RFC 8446 5.1).
+const FIRST_RECORDS: [u8; 2] = [21, 22];
+
+pub(super) struct Tls {
+    pub session: rustls::Connection,
+    /// Bytes at the front of the user's output that are encrypted already. They are reported as
+    /// taken only as they leave, so that an empty queue above means that all has been sent.
+    owed: usize,
+    has_heard: bool,
+    is_ending: bool,
+    has_ended: bool,
+}
+
+impl Tls {
+    pub fn new(mut session: rustls::Connection) -> Self {
+        session.set_buffer_limit(Some(CIPHERTEXT_LIMIT));
+        Self { session, owed: 0, has_heard: false, is_ending: false, has_ended: false }
+    }
+
+    #[inline(never)]
+    pub fn read(&mut self, wire: &mut Wire, buffer: &mut [u8]) -> io::Result<Option<usize>> {
+        if self.has_ended {
+            return Ok(Some(0));
+        }
+        assert!(buffer.len() > RECORD_ROOM, "reading TLS takes the buffer of `with_read_buffer`");
+        let was_handshaking = self.session.is_handshaking();
+        let plain = match wire.read(&mut buffer[RECORD_ROOM..])? {
+            None => Ok(0),
+            Some(0) => return Err(cut_short()),
+            Some(count) => self.decrypt(buffer, RECORD_ROOM + count),
+        };
+        wire.state.writable |= was_handshaking;
+        // What only follows a handshake, such as tickets, can share a write with the answer.
+        let flushed = if matches!(plain, Ok(1..)) { Ok(0) } else { self.flush(wire) };
+        let (plain, _) = (plain?, flushed?);
+        wire.state.readable |= self.has_ended;
+        wire.state.read_closed |= self.has_ended;
+        Ok((plain > 0 || self.has_ended).then_some(plain))
+    }
+
+    /// Decrypts `buffer[RECORD_ROOM..end]` to the buffer's front, where it never catches up with
+    /// what is still to be read.
+    fn decrypt(&mut self, buffer: &mut [u8], end: usize) -> io::Result<usize> {
+        let is_first = !std::mem::replace(&mut self.has_heard, true);
+        if is_first && !FIRST_RECORDS.contains(&buffer[RECORD_ROOM]) {
+            return Err(io::Error::new(ErrorKind::Unsupported, "the peer does not speak TLS"));
+        }
+        let (mut plain, mut start) = (0, RECORD_ROOM);
+        while start < end && !self.has_ended {
+            start += self.session.read_tls(&mut &buffer[start..end])?;
+            let state = self.session.process_new_packets();
+            let state = state.map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+            let count = state.plaintext_bytes_to_read();
+            self.session.reader().read_exact(&mut buffer[plain..plain + count])?;
+            plain += count;
+            self.has_ended = state.peer_has_closed();
+        }
+        Ok(plain)
+    }
+
+    #[inline(never)]
+    pub fn write(
+        &mut self,
+        wire: &mut Wire,
+        slices: &[IoSlice<'_>],
+        is_last: bool,
+    ) -> io::Result<usize> {
+        if self.session.is_handshaking() {
+            self.flush(wire)?;
+            wire.state.writable = false;
+            return Ok(0);
+        }
+        if self.owed == 0 {
+            self.owed = self.session.writer().write_vectored(slices)?;
+            if is_last && self.owed == length(slices) {
+                self.end();
+            }
+        }
+        let sent = self.flush(wire)?;
+        let taken = match self.session.wants_write() {
+            true => sent.min(self.owed.saturating_sub(1)),
+            false => self.owed,
+        };
+        self.owed -= taken;
+        Ok(taken)
+    }
+
+    /// Tells the peer that nothing is missing, if the socket can take that now.
+    pub fn finish(&mut self, wire: &mut Wire) -> io::Result<()> {
+        if self.owed == 0 && !self.session.is_handshaking() {
+            self.end();
+            self.flush(wire)?;
+        }
+        Ok(())
+    }
+
+    fn end(&mut self) {
+        self.session.send_close_notify();
+        self.is_ending = true;
+    }
+
+    fn flush(&mut self, wire: &mut Wire) -> io::Result<usize> {
+        let mut sent = 0;
+        while self.session.wants_write() && wire.state.writable {
+            sent += self.session.write_tls(&mut Sending(wire, self.is_ending))?;
+        }
+        Ok(sent)
+    }
+}
+
+fn cut_short() -> io::Error {
+    io::Error::new(ErrorKind::UnexpectedEof, "the peer closed without ending its TLS session")
+}
+
+/// A wire, and whether FIN will follow.
+struct Sending<'a>(&'a mut Wire, bool);
+
+impl Write for Sending<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.0.write(slices, self.1)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
