@@ -1,20 +1,16 @@
 //! Server-sent events (WHATWG HTML 9.2).
 
+use crate::fanout::{self, Hub, Subscriber};
 use crate::message::Exchange;
 use crate::stream::Writer;
-use crate::time::Time;
 use crate::{Outcome, Response, Result, set_interval};
 use bytes::Bytes;
-use slab::Slab;
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Proxies close a connection that is silent for 30 or 60 seconds.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-/// How far a subscriber may fall behind a broadcast, and for how long. A burst is not its fault.
-const BACKLOG_LIMIT: usize = 1 << 20;
-const CATCH_UP: Duration = Duration::from_secs(1);
 
 /// One server-sent event. Text converts into one that has only data.
 ///
@@ -84,12 +80,25 @@ pub struct EventStream(Rc<Open>);
 struct Open {
     writer: Writer,
     exchange: Rc<Exchange>,
-    behind_since: Cell<Time>,
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
         self.writer.end();
+    }
+}
+
+impl Subscriber for Open {
+    fn backlog(&self) -> usize {
+        self.writer.buffered()
+    }
+
+    fn deliver(&self, events: &Bytes) {
+        self.writer.write(events.clone());
+    }
+
+    fn cut(&self) {
+        self.exchange.cut();
     }
 }
 
@@ -102,19 +111,23 @@ impl Response {
             .header("cache-control", "no-cache")
             .header("x-accel-buffering", "no");
         let [ending, pinging] = [writer.clone(), writer.clone()];
-        response.on_shutdown(move || ending.end());
+        response.on_shutdown(move || {
+            fanout::catch_up();
+            ending.end();
+        });
         let keep_alive =
             set_interval(KEEP_ALIVE, move |_| _ = pinging.has_room() && pinging.write(":\n\n"));
         writer.on_close(move || keep_alive.clear());
         let exchange = response.exchange.clone();
         response.send_live(reader);
-        EventStream(Rc::new(Open { writer, exchange, behind_since: Cell::new(Time::NEVER) }))
+        EventStream(Rc::new(Open { writer, exchange }))
     }
 }
 
 impl EventStream {
     /// Sends an event, and returns whether there is room for more, as [`Writer::write`] does.
     pub fn send(&self, event: impl Into<Event>) -> bool {
+        fanout::catch_up();
         self.0.writer.write(event.into().into_bytes())
     }
 
@@ -139,14 +152,16 @@ impl EventStream {
 
     /// Ends the stream.
     pub fn end(&self) {
+        fanout::catch_up();
         self.0.writer.end();
     }
 }
 
-/// Sends each event to many streams, formatting it once. Clones share their subscribers.
+/// Sends each event to many streams, formatting it once. Clones share their subscribers, across
+/// loops and threads too. When the last is dropped, it lets go of them.
 ///
-/// A slow subscriber holds up nobody. Once it has been 1 MiB behind for a second it is
-/// disconnected, and a browser then reconnects by itself.
+/// A slow subscriber holds up nobody. Once it is 16 MiB behind, or has been 1 MiB behind for a
+/// second, it is disconnected, and a browser then reconnects by itself.
 ///
 /// ```
 /// use rondel::{App, Broadcast};
@@ -161,7 +176,7 @@ impl EventStream {
 /// });
 /// ```
 #[derive(Clone, Default)]
-pub struct Broadcast(Rc<RefCell<Slab<EventStream>>>);
+pub struct Broadcast(Arc<Hub>);
 
 impl Broadcast {
     /// A broadcast with no subscribers.
@@ -171,28 +186,17 @@ impl Broadcast {
 
     /// Adds a stream, until it closes.
     pub fn subscribe(&self, stream: EventStream) {
-        let key = self.0.borrow_mut().insert(stream.clone());
-        let subscribers = Rc::downgrade(&self.0);
-        stream
-            .on_close(move || drop(subscribers.upgrade().map(|all| all.borrow_mut().remove(key))));
+        let subscription = self.0.subscribe("", stream.0.clone());
+        stream.on_close(|| drop(subscription));
     }
 
     /// Sends an event to every subscriber.
     pub fn send(&self, event: impl Into<Event>) {
-        let (event, now) = (event.into().into_bytes(), Time::recent());
-        for (_, EventStream(open)) in self.0.borrow().iter() {
-            let is_behind = open.writer.buffered() >= BACKLOG_LIMIT;
-            open.behind_since.update(|since| if is_behind { since.min(now) } else { Time::NEVER });
-            if now.since(open.behind_since.get()) < CATCH_UP {
-                open.writer.write(event.clone());
-            } else {
-                open.exchange.cut();
-            }
-        }
+        self.0.publish("", &event.into().into_bytes());
     }
 
     /// How many subscribers there are.
     pub fn subscribers(&self) -> usize {
-        self.0.borrow().len()
+        self.0.subscribers("")
     }
 }

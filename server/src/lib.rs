@@ -34,15 +34,17 @@
 //!
 //! # Features
 //!
-//! All are on by default.
-//!
-//! | feature | adds |
-//! | --- | --- |
-//! | `compression` | gzip middleware |
-//! | `cookies` | reading and setting cookies |
-//! | `dns` | looking up names, and connecting by name |
-//! | `files` | static files and downloads |
-//! | `multipart` | multipart forms |
+//! | feature | default | adds |
+//! | --- | --- | --- |
+//! | `compression` | on | gzip middleware |
+//! | `cookies` | on | reading and setting cookies |
+//! | `dns` | on | looking up names, and connecting by name |
+//! | `files` | on | static files and downloads |
+//! | `multipart` | on | multipart forms |
+//! | `tls` | | `Tls`, by rustls |
+//! | `websocket` | | the module `websocket` |
+//! | `client` | | the module `client`, with `tls` and `dns` |
+//! | `tokio` | | `on_tokio`, for libraries that need tokio |
 
 #![forbid(unsafe_code)]
 
@@ -51,8 +53,11 @@ mod named_enum;
 
 pub mod admin;
 mod app;
+#[cfg(feature = "client")]
+pub mod client;
 mod codec;
 mod events;
+mod fanout;
 #[cfg(feature = "files")]
 mod files;
 mod input;
@@ -64,7 +69,11 @@ mod routing;
 mod run;
 mod state;
 pub mod testing;
+#[cfg(feature = "tls")]
+mod tls;
 mod transport;
+#[cfg(feature = "websocket")]
+pub mod websocket;
 
 pub use app::App;
 pub use bytes::Bytes;
@@ -78,6 +87,8 @@ pub use input::forwarded::ProxyHeaders;
 pub use input::multipart::{Multipart, Upload};
 pub use limits::Limits;
 pub use message::{Body, CloseReason, Failure, Reply, Request, Response};
+#[cfg(feature = "tokio")]
+pub use rondel_reactor::bridge::{self, on_tokio};
 #[cfg(feature = "dns")]
 pub use rondel_reactor::dns;
 pub use rondel_reactor::{
@@ -89,6 +100,8 @@ pub use routing::{Next, Route, Router};
 pub use run::{run, run_loops, run_without_signals, shut_down};
 pub use state::State;
 pub use transport::Server;
+#[cfg(feature = "tls")]
+pub use {rustls, tls::Tls};
 
 /// The whole of the event loop's API, of which the common parts are also at the top level.
 pub use rondel_reactor as reactor;

@@ -38,6 +38,10 @@ pub struct Limits {
     /// Unfinished requests and unsent answers held in memory, of all loops together: 512 MiB. Past
     /// it, the connections that have gone longest without progress get 503 or are reset.
     pub buffered_bytes: usize,
+    /// From accepting a TLS connection to the end of its handshake: 10 s.
+    pub handshake_timeout: Duration,
+    /// TLS handshakes that are worked on in one turn of the loop: 32. The rest wait for the next.
+    pub handshakes_per_turn: u32,
 }
 
 impl Default for Limits {
@@ -59,6 +63,8 @@ impl Default for Limits {
             backlog: 4096,
             connections: descriptors - (descriptors / 4).min(256),
             buffered_bytes: 512 << 20,
+            handshake_timeout: Duration::from_secs(10),
+            handshakes_per_turn: 32,
         }
     }
 }
@@ -72,11 +78,20 @@ impl Limits {
             Some("set `head_size` to between 1 byte and 1 GiB")
         } else if self.connections == 0 {
             Some("set `connections` to at least 1")
+        } else if self.handshakes_per_turn == 0 {
+            Some("set `handshakes_per_turn` to at least 1")
         } else {
             let Self { head_timeout, body_timeout, handler_timeout, write_timeout, .. } = *self;
-            [head_timeout, body_timeout, handler_timeout, write_timeout, self.idle_timeout]
-                .contains(&Duration::ZERO)
-                .then_some("a timeout of zero would fire at once: for none, use `Duration::MAX`")
+            [
+                head_timeout,
+                body_timeout,
+                handler_timeout,
+                write_timeout,
+                self.idle_timeout,
+                self.handshake_timeout,
+            ]
+            .contains(&Duration::ZERO)
+            .then_some("a timeout of zero would fire at once: for none, use `Duration::MAX`")
         }
     }
 }

@@ -20,16 +20,22 @@ thread_local! {
 /// SIGTERM or SIGINT calls [`shut_down`]. A second signal ends the process at once, even if the
 /// loop is stuck, and so does one that comes after this has returned.
 pub fn run() -> Result<()> {
-    let signals = on_first_signal(&[Signal::Terminate, Signal::Interrupt], shut_down)?;
-    let result = run_loop();
-    signals.stop();
-    state::drop_all();
-    result
+    let _shared = SharedByLoops;
+    run_until_signal()
 }
 
 /// As [`run`], leaving signals to the program.
 pub fn run_without_signals() -> Result<()> {
+    let _shared = SharedByLoops;
     let result = run_loop();
+    state::drop_all();
+    result
+}
+
+fn run_until_signal() -> Result<()> {
+    let signals = on_first_signal(&[Signal::Terminate, Signal::Interrupt], shut_down)?;
+    let result = run_loop();
+    signals.stop();
     state::drop_all();
     result
 }
@@ -40,8 +46,18 @@ fn run_loop() -> Result<()> {
     result
 }
 
-/// [Closes](Server::close) this loop's servers, waits for its pool jobs, and makes [`run`] return.
-/// Timers and tasks do not delay that.
+/// Ends, when it is dropped, what has to outlive every loop and its state.
+struct SharedByLoops;
+
+impl Drop for SharedByLoops {
+    fn drop(&mut self) {
+        #[cfg(feature = "tokio")]
+        crate::bridge::release();
+    }
+}
+
+/// [Closes](Server::close) this loop's servers, waits for its pool jobs and bridged futures, and
+/// makes [`run`] return. Timers and tasks do not delay that.
 pub fn shut_down() {
     if SHUTDOWN.with_borrow(Option::is_some) {
         return;
@@ -103,11 +119,12 @@ pub fn run_loops(
     }
     let (socket, fleet, pool) = (socket.into(), Fleet::current(), Pool::current()?);
     fleet.expect(count);
+    let _shared = SharedByLoops;
     let crew = Arc::new(Crew::default());
     let serve = |socket: Bound| {
         let _ends_all = EndsAll(&crew);
         crew.enlist(&build()?.listen_on(socket)?);
-        run()
+        run_until_signal()
     };
     std::thread::scope(|scope| {
         let _ends_all = EndsAll(&crew);

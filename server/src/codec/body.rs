@@ -121,20 +121,33 @@ impl BodyDecoder {
         self.state == State::Done
     }
 
+    /// How many of the next bytes are data, with no framing among them.
+    pub fn data_ahead(&self) -> u64 {
+        if let State::Data { left, .. } = self.state { left } else { 0 }
+    }
+
+    /// Notes that the caller has taken this much of the [data ahead](Self::data_ahead).
+    #[inline]
+    pub fn pass_over(&mut self, count: usize) {
+        if let State::Data { left, chunked } = self.state {
+            self.state = match left - count as u64 {
+                0 if chunked => State::DataCr,
+                0 => State::Done,
+                left => State::Data { left, chunked },
+            };
+        }
+    }
+
     /// Moves the body's data from the front of `input` to `output`, stopping at the body's end.
     pub fn decode(&mut self, input: &mut &[u8], output: &mut Vec<u8>) -> Result<(), Refusal> {
         while let [byte, rest @ ..] = *input {
             match self.state {
                 State::Done => break,
-                State::Data { left, chunked } => {
+                State::Data { left, .. } => {
                     let (data, rest) = input.split_at(left.min(input.len() as u64) as usize);
                     output.extend_from_slice(data);
                     *input = rest;
-                    self.state = match left - data.len() as u64 {
-                        0 if chunked => State::DataCr,
-                        0 => State::Done,
-                        left => State::Data { left, chunked },
-                    };
+                    self.pass_over(data.len());
                 }
                 _ => {
                     self.state = self.after(*byte)?;

@@ -1,4 +1,4 @@
-//! A response's head, and chunk framing.
+//! Heads, and chunk framing.
 
 use super::Framing;
 use std::io::Write;
@@ -25,6 +25,7 @@ pub enum Persistence {
     Implied,
     KeepAlive,
     Close,
+    Upgrade,
 }
 
 pub struct ResponseHead<'a> {
@@ -57,16 +58,49 @@ impl ResponseHead<'_> {
             Persistence::Implied => {}
             Persistence::KeepAlive => out.extend_from_slice(b"connection: keep-alive\r\n"),
             Persistence::Close => out.extend_from_slice(b"connection: close\r\n"),
+            Persistence::Upgrade => out.extend_from_slice(b"connection: upgrade\r\n"),
         }
-        match self.framing {
-            Some(Framing::Length(length)) => {
-                out.extend_from_slice(b"content-length: ");
-                out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
-                out.extend_from_slice(b"\r\n\r\n");
-            }
-            Some(Framing::Chunked) => out.extend_from_slice(b"transfer-encoding: chunked\r\n\r\n"),
-            Some(Framing::UntilClose) | None => out.extend_from_slice(b"\r\n"),
+        encode_framing(self.framing, out);
+    }
+}
+
+#[cfg(feature = "client")]
+pub struct RequestHead<'a> {
+    pub method: &'a str,
+    /// In pieces.
+    pub target: &'a [&'a str],
+    /// `None` if the fields have it.
+    pub host: Option<&'a str>,
+    /// Whole lines, each ending with CRLF.
+    pub fields: [&'a [u8]; 2],
+    pub framing: Option<Framing>,
+}
+
+#[cfg(feature = "client")]
+impl RequestHead<'_> {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let host = self.host.map_or([""; 3], |host| ["host: ", host, "\r\n"]);
+        for piece in
+            [&[self.method, " "], self.target, &[" HTTP/1.1\r\n"], &host].into_iter().flatten()
+        {
+            out.extend_from_slice(piece.as_bytes());
         }
+        self.fields.into_iter().for_each(|lines| out.extend_from_slice(lines));
+        encode_framing(self.framing, out);
+    }
+}
+
+/// Writes the field that frames the body, and ends the head.
+#[inline(always)]
+fn encode_framing(framing: Option<Framing>, out: &mut Vec<u8>) {
+    match framing {
+        Some(Framing::Length(length)) => {
+            out.extend_from_slice(b"content-length: ");
+            out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+            out.extend_from_slice(b"\r\n\r\n");
+        }
+        Some(Framing::Chunked) => out.extend_from_slice(b"transfer-encoding: chunked\r\n\r\n"),
+        Some(Framing::UntilClose) | None => out.extend_from_slice(b"\r\n"),
     }
 }
 

@@ -127,6 +127,8 @@ pub struct Head<'a> {
     pub expects_continue: bool,
     /// It has `Range`, or a field that begins with `If-`.
     pub is_conditional: bool,
+    /// It asks for another protocol, and nothing about it stands in the way (RFC 9110 7.8).
+    pub may_switch: bool,
 }
 
 /// Finds heads in input that may come in any pieces, in time proportional to their length.
@@ -162,16 +164,30 @@ impl HeadDecoder {
         space: &'s mut FieldSpace<'b>,
         size_limit: usize,
     ) -> Result<Option<Head<'s>>, Refusal> {
+        self.search(input, size_limit, |input| {
+            let mut parsed = httparse::Request::new(&mut []);
+            match parsed.parse_with_uninit_headers(input, space).map_err(refusal)? {
+                Status::Complete(length) => judge(parsed, length).map(Some),
+                Status::Partial => Ok(None),
+            }
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn search<'b, H>(
+        &mut self,
+        input: &'b [u8],
+        size_limit: usize,
+        parse: impl FnOnce(&'b [u8]) -> Result<Option<H>, Refusal>,
+    ) -> Result<Option<H>, Refusal> {
         let room = size_limit.saturating_sub(self.skipped);
         let input = &input[..input.len().min(room)];
         // httparse starts from the beginning each time, so it gets a second try only at the end.
-        if self.searched == 0 || has_empty_line(&input[self.searched.saturating_sub(2)..]) {
-            let mut parsed = httparse::Request::new(&mut []);
-            let status = parsed.parse_with_uninit_headers(input, space);
-            if let Status::Complete(length) = status.map_err(refusal)? {
-                *self = Self::default();
-                return judge(parsed, length).map(Some);
-            }
+        let may_have_ended =
+            self.searched == 0 || has_empty_line(&input[self.searched.saturating_sub(2)..]);
+        if may_have_ended && let Some(head) = parse(input)? {
+            *self = Self::default();
+            return Ok(Some(head));
         }
         if input.len() == room {
             let in_target = !input.is_empty() && !input.contains(&b'\n');
@@ -226,7 +242,7 @@ fn judge<'s, 'b: 's>(
     let fields: &[Header<'_>] = parsed.headers;
     let mut framing = FramingFields::default();
     let (mut hosts, mut close, mut keep) = (0, false, false);
-    let (mut expects_continue, mut is_conditional) = (false, false);
+    let (mut expects_continue, mut is_conditional, mut upgrade) = (false, false, false);
     for &Header { name, value } in fields {
         // Most fields are passed over on their first letter.
         match name.as_bytes().first().map(|letter| letter | 0x20) {
@@ -239,6 +255,7 @@ fn judge<'s, 'b: 's>(
                     false => list(value).for_each(|option| {
                         close |= option.eq_ignore_ascii_case(b"close");
                         keep |= option.eq_ignore_ascii_case(b"keep-alive");
+                        upgrade |= option.eq_ignore_ascii_case(b"upgrade");
                     }),
                 }
             }
@@ -256,6 +273,7 @@ fn judge<'s, 'b: 's>(
     if hosts > 1 || (hosts == 0 && !is_1_0) {
         return Err(Refusal::Malformed("a request needs exactly one valid Host field"));
     }
+    let framing = framing.judge(is_1_0)?.unwrap_or(Framing::Length(0));
     Ok(Head {
         length,
         method,
@@ -265,9 +283,14 @@ fn judge<'s, 'b: 's>(
         fields,
         is_1_0,
         keep_alive: !close && (keep || !is_1_0),
-        framing: framing.judge(is_1_0)?.unwrap_or(Framing::Length(0)),
+        framing,
         expects_continue,
         is_conditional,
+        may_switch: upgrade
+            && method == Method::Get
+            && !is_1_0
+            && !close
+            && framing == Framing::Length(0),
     })
 }
 

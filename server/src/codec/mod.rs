@@ -11,7 +11,8 @@ pub use encode::{
     CONTINUE, DateLine, LAST_CHUNK, Persistence, ResponseHead, encode_chunk_size, reason,
 };
 pub use head::{FieldSpace, Head, HeadDecoder, Method, Target, with_field_space};
-pub use response::decode_response;
+#[cfg(feature = "client")]
+pub use {encode::RequestHead, response::ReceivedHead};
 
 /// Why a message cannot be read. The connection cannot be used after one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

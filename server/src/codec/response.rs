@@ -1,7 +1,7 @@
 //! A response's head, as a client reads it.
 
 use super::body::FramingFields;
-use super::{FieldSpace, Framing, Method, Refusal};
+use super::{FieldSpace, Framing, HeadDecoder, Method, Refusal, list};
 use httparse::{Header, Status};
 
 pub struct ReceivedHead<'a> {
@@ -9,33 +9,57 @@ pub struct ReceivedHead<'a> {
     pub status: u16,
     pub fields: &'a [Header<'a>],
     pub framing: Framing,
+    #[cfg_attr(not(feature = "client"), allow(dead_code, reason = "tests keep no connections"))]
+    pub keep_alive: bool,
 }
 
-/// The head at the front of `input`, if it is all there, of the answer to a `method` request.
-pub fn decode_response<'s, 'b: 's>(
-    input: &'b [u8],
-    space: &'s mut FieldSpace<'b>,
+impl HeadDecoder {
+    /// As [`decode`](Self::decode), for the answer to a `method` request.
+    pub fn decode_response<'s, 'b: 's>(
+        &mut self,
+        input: &'b [u8],
+        space: &'s mut FieldSpace<'b>,
+        size_limit: usize,
+        method: Method,
+    ) -> Result<Option<ReceivedHead<'s>>, Refusal> {
+        let head = self.search(input, size_limit, |input| {
+            let mut parsed = httparse::Response::new(&mut []);
+            let config = httparse::ParserConfig::default();
+            match config.parse_response_with_uninit_headers(&mut parsed, input, space) {
+                Ok(Status::Complete(length)) => judge(parsed, length, method).map(Some),
+                Ok(Status::Partial) => Ok(None),
+                Err(httparse::Error::Version) => {
+                    Err(Refusal::Malformed("the answer is not HTTP/1"))
+                }
+                Err(error) => Err(super::head::refusal(error)),
+            }
+        });
+        head.map_err(|why| if why == Refusal::TargetTooLong { Refusal::HeadTooLarge } else { why })
+    }
+}
+
+fn judge<'s>(
+    parsed: httparse::Response<'s, '_>,
+    length: usize,
     method: Method,
-) -> Result<Option<ReceivedHead<'s>>, Refusal> {
-    let mut parsed = httparse::Response::new(&mut []);
-    let config = httparse::ParserConfig::default();
-    let progress = config.parse_response_with_uninit_headers(&mut parsed, input, space);
-    let (Status::Complete(length), Some(status)) =
-        (progress.map_err(super::head::refusal)?, parsed.code)
-    else {
-        return Ok(None);
-    };
-    let mut stated = FramingFields::default();
+) -> Result<ReceivedHead<'s>, Refusal> {
+    let (status, is_1_0) =
+        (parsed.code.expect("a whole head has a status"), parsed.version == Some(0));
+    let (mut stated, mut close, mut keep) = (FramingFields::default(), false, false);
     for Header { name, value } in &*parsed.headers {
         if name.eq_ignore_ascii_case("content-length") {
             stated.content_length(value)?;
         } else if name.eq_ignore_ascii_case("transfer-encoding") {
             stated.transfer_encoding(value)?;
+        } else if name.eq_ignore_ascii_case("connection") {
+            close |= list(value).any(|option| option.eq_ignore_ascii_case(b"close"));
+            keep |= list(value).any(|option| option.eq_ignore_ascii_case(b"keep-alive"));
         }
     }
     let framing = match method == Method::Head || matches!(status, ..200 | 204 | 304) {
         true => Framing::Length(0),
-        false => stated.judge(parsed.version == Some(0))?.unwrap_or(Framing::UntilClose),
+        false => stated.judge(is_1_0)?.unwrap_or(Framing::UntilClose),
     };
-    Ok(Some(ReceivedHead { length, status, fields: parsed.headers, framing }))
+    let keep_alive = !close && (keep || !is_1_0) && framing != Framing::UntilClose;
+    Ok(ReceivedHead { length, status, fields: parsed.headers, framing, keep_alive })
 }

@@ -31,10 +31,12 @@ impl Request<'_> {
         self.client().address
     }
 
-    /// `http`, or `https` if a [trusted proxy](crate::App::trust_proxy) reports that.
+    /// `https` or `http`: as the client connected to this server, or to a
+    /// [trusted proxy](crate::App::trust_proxy) that reports it.
     pub fn scheme(&self) -> &'static str {
         match self.client().scheme {
             Some(scheme) if scheme.eq_ignore_ascii_case("https") => "https",
+            None if self.peer.has_tls => "https",
             _ => "http",
         }
     }

@@ -18,11 +18,15 @@ impl Request<'_> {
         let Some(media_type) = self.media_type().filter(is_json) else {
             return Err(self.wrong_type("application/json"));
         };
-        let text = self.decoded(encoding_of(Some(&media_type))?)?;
-        match serde_json::from_str(text) {
-            Ok(value) => Ok(value),
-            Err(error) => Err(explain::<T>(text, &error)),
-        }
+        from_json(self.decoded(encoding_of(Some(&media_type))?)?)
+    }
+}
+
+#[track_caller]
+pub(crate) fn from_json<'s, T: Deserialize<'s>>(text: &'s str) -> Result<T> {
+    match serde_json::from_str(text) {
+        Ok(value) => Ok(value),
+        Err(error) => Err(explain::<T>(text, &error)),
     }
 }
 

@@ -8,8 +8,14 @@ pub(crate) mod forwarded;
 mod json;
 #[cfg(feature = "multipart")]
 pub(crate) mod multipart;
+pub(crate) mod origin;
 mod text;
 mod url;
+
+#[cfg(any(feature = "client", feature = "websocket"))]
+pub(crate) use json::from_json;
+#[cfg(feature = "client")]
+pub(crate) use text::text_of;
 
 use crate::Error;
 

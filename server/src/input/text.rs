@@ -34,14 +34,7 @@ impl Request<'_> {
 
     #[track_caller]
     pub(super) fn check_not_compressed(&self) -> Result<()> {
-        match self.header("content-encoding") {
-            Some(coding) if !coding.is_empty() && !coding.eq_ignore_ascii_case("identity") => {
-                let advice =
-                    format!("Content-Encoding {coding:?} is not supported: send the body as it is");
-                Err(Error::with_status(415, advice))
-            }
-            _ => Ok(()),
-        }
+        check_coding(self.header("content-encoding"))
     }
 
     #[track_caller]
@@ -51,6 +44,34 @@ impl Request<'_> {
             Cow::Owned(text) => self.transcoded.get_or_init(|| text.into()),
         })
     }
+}
+
+#[track_caller]
+fn check_coding(coding: Option<&str>) -> Result<()> {
+    match coding {
+        Some(coding) if !coding.is_empty() && !coding.eq_ignore_ascii_case("identity") => {
+            let advice =
+                format!("Content-Encoding {coding:?} is not supported: send the body as it is");
+            Err(Error::with_status(415, advice))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The text of a body with this `Content-Type` and `Content-Encoding`.
+#[cfg(feature = "client")]
+#[track_caller]
+pub(crate) fn text_of<'a>(
+    body: &'a [u8],
+    media_type: Option<&str>,
+    coding: Option<&str>,
+) -> Result<Cow<'a, str>> {
+    check_coding(coding)?;
+    decode(
+        encoding_of(media_type.and_then(|text| MediaType::parse(text).ok()).as_ref())?,
+        body,
+        "the body",
+    )
 }
 
 #[track_caller]

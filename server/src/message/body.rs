@@ -65,6 +65,44 @@ impl Media {
             Self::Binary => "content-type: application/octet-stream\r\n",
         }
     }
+
+    pub fn value(self) -> Option<&'static str> {
+        self.line().split_once(": ").map(|(_, value)| value.trim_end())
+    }
+}
+
+impl Body<'_> {
+    #[inline]
+    pub(crate) fn json(text: Vec<u8>) -> Self {
+        Self { media: Media::Json, ..text.into() }
+    }
+}
+
+#[cfg(feature = "client")]
+impl Body<'_> {
+    pub(crate) fn untyped(stream: Reader) -> Self {
+        Self { media: Media::None, ..stream.into() }
+    }
+
+    pub(crate) fn media_type(&self) -> Option<&'static str> {
+        self.media.value()
+    }
+
+    pub(crate) fn file_length(&self) -> Option<u64> {
+        let Source::File(file) = &self.source else { return None };
+        Some(file.range.end.saturating_sub(file.range.start))
+    }
+
+    /// The bytes if they are all here, or else their stream.
+    pub(crate) fn whole(self) -> Result<Bytes, Reader> {
+        match self.source {
+            Source::Borrowed(bytes) => Ok(Bytes::copy_from_slice(bytes)),
+            Source::Owned(bytes) => Ok(bytes.into()),
+            Source::Shared(bytes) => Ok(bytes),
+            Source::Stream(stream) => Err(stream),
+            Source::File(file) => Err(file.stream()),
+        }
+    }
 }
 
 macro_rules! body_from {

@@ -3,7 +3,7 @@
 //! A handler only writes here and wakes the connection. So a late answer cannot reach another
 //! client, and the order in which answers are given does not matter.
 
-use super::{Headers, Reply};
+use super::{Headers, Protocol, Reply};
 use crate::net::SocketWaker;
 use crate::stream::Reader;
 use crate::{Error, Result};
@@ -90,6 +90,10 @@ pub(crate) struct Extras {
     pub body: Option<Reader>,
     /// The request's `Range` and `If-…` fields, kept for an answer that is a file.
     pub conditions: Headers,
+    /// The request asks for another protocol, and is alone on its connection.
+    pub may_switch: bool,
+    /// What takes the connection over, if the answer is still 101 when it is written.
+    pub protocol: Option<Box<dyn Protocol>>,
     pub takes_fin_as_leaving: bool,
     /// The handler's own callbacks write the body, so that their errors concern it.
     pub(super) is_live_stream: bool,
@@ -152,6 +156,10 @@ impl Exchange {
     #[inline]
     pub fn has(&self, test: impl FnOnce(&Extras) -> bool) -> bool {
         self.has_extras() && test(&self.extras.borrow())
+    }
+
+    pub fn attach<T: 'static>(&self, value: T) {
+        self.extras().values.push(Box::new(value));
     }
 
     pub fn value<T: Clone + 'static>(&self) -> Option<T> {
@@ -217,7 +225,8 @@ impl Exchange {
         extras.closed = Some(reason);
         let on_close = std::mem::take(&mut extras.on_close);
         let on_send = std::mem::take(&mut extras.on_send);
-        let unused = (on_send, std::mem::take(&mut extras.on_shutdown), extras.body.take());
+        let on_shutdown = std::mem::take(&mut extras.on_shutdown);
+        let unused = (on_send, on_shutdown, extras.body.take(), extras.protocol.take());
         drop(extras);
         drop((unused, std::mem::take(&mut self.reply.borrow_mut().content)));
         for (origin, callback) in on_close {

@@ -18,6 +18,15 @@ impl Headers {
         }
     }
 
+    /// The value of a `Content-Length`.
+    #[track_caller]
+    pub fn length(value: &str) -> Result<u64> {
+        match value.parse() {
+            Ok(length) => Ok(length),
+            Err(_) => Err(Error::new(format!("Content-Length is a number, not {value:?}"))),
+        }
+    }
+
     /// Adds a field that has been checked or parsed.
     pub fn push(&mut self, name: &str, value: &[u8]) {
         self.0.reserve(name.len() + value.len() + 4);
@@ -58,6 +67,12 @@ impl Headers {
                 None => start = line.end,
             }
         }
+    }
+
+    #[cfg(feature = "client")]
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        let all = std::mem::take(self);
+        all.iter().filter(|(name, _)| keep(name)).for_each(|(name, value)| self.push(name, value));
     }
 
     #[inline]

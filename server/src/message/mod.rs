@@ -1,10 +1,12 @@
-//! What handlers see, and the exchange that joins a request to its answer. Nothing here knows how
-//! a message is framed.
+//! What handlers see, and the exchange that joins a request to its answer. Handlers see nothing of
+//! how a message is framed.
 
 mod body;
 mod exchange;
 mod failure;
+mod framed;
 mod headers;
+mod protocol;
 mod reply;
 mod request;
 mod response;
@@ -15,7 +17,9 @@ pub use exchange::CloseReason;
 pub(crate) use exchange::{ABANDONED, Exchange, Stage};
 pub use failure::Failure;
 pub(crate) use failure::{ErrorHandler, install_error_router};
+pub(crate) use framed::{read_data_directly, write_chunk, write_end};
 pub(crate) use headers::Headers;
+pub(crate) use protocol::{Protocol, Turn};
 pub use reply::Reply;
 pub use request::Request;
 pub(crate) use request::{Params, Peer, RouteInfo};

@@ -8,7 +8,7 @@ use bytes::Bytes;
 /// An answer that has been given and not yet written, as
 /// [`Response::on_send`](crate::Response::on_send) sees it.
 pub struct Reply {
-    status: u16,
+    pub(super) status: u16,
     headers: Headers,
     media: Media,
     has_own_type: bool,
@@ -58,7 +58,7 @@ impl Reply {
     /// The first value of a header.
     pub fn header(&self, name: &str) -> Option<&str> {
         if !self.has_own_type && name.eq_ignore_ascii_case("content-type") {
-            return self.media.line().split_once(": ").map(|(_, value)| value.trim_end());
+            return self.media.value();
         }
         self.headers.get(name)
     }
@@ -74,19 +74,21 @@ impl Reply {
     #[track_caller]
     pub fn append_header(&mut self, name: &str, value: &str) -> Result<()> {
         Headers::check(name, value)?;
+        self.append_parsed(name, value.as_bytes())
+    }
+
+    /// Adds a header that is known to be valid.
+    #[track_caller]
+    pub(crate) fn append_parsed(&mut self, name: &str, value: &[u8]) -> Result<()> {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         // The fields that frame a message are the connection's to write.
         if is("content-length") {
-            let Ok(length) = value.parse() else {
-                return Err(Error::new(format!("Content-Length is a number, not {value:?}")));
-            };
-            self.stated_length = Some(length);
+            self.stated_length = Some(Headers::length(&String::from_utf8_lossy(value))?);
         } else if is("connection") {
-            self.closes |=
-                list(value.as_bytes()).any(|option| option.eq_ignore_ascii_case(b"close"));
+            self.closes |= list(value).any(|option| option.eq_ignore_ascii_case(b"close"));
         } else if !is("transfer-encoding") && !is("date") {
             self.has_own_type |= is("content-type");
-            self.headers.push(name, value.as_bytes());
+            self.headers.push(name, value);
         }
         Ok(())
     }
@@ -219,7 +221,7 @@ impl Reply {
     /// Removes all that described the answer that an error replaces. Other headers, such as
     /// middleware's, stay.
     pub(super) fn reset_for_error(&mut self, status: u16) {
-        const DESCRIBING: [&str; 11] = [
+        const DESCRIBING: [&str; 13] = [
             "accept-ranges",
             "cache-control",
             "content-disposition",
@@ -231,6 +233,8 @@ impl Reply {
             "expires",
             "last-modified",
             "location",
+            "sec-websocket-accept",
+            "sec-websocket-protocol",
         ];
         DESCRIBING.into_iter().for_each(|name| self.remove_header(name));
         if status != 416 {

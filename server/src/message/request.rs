@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use rondel_reactor::origin::Label;
 use smallvec::SmallVec;
 use std::cell::OnceCell;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,7 +34,20 @@ pub(crate) type Params = SmallVec<[(u32, u32); 4]>;
 /// The other end of a request's connection.
 #[derive(Clone, Copy)]
 pub(crate) struct Peer {
-    pub address: Option<SocketAddr>,
+    /// Apart from the port, since a `SocketAddr` is 12 bytes larger, for every idle connection.
+    ip: Option<IpAddr>,
+    port: u16,
+    pub has_tls: bool,
+}
+
+impl Peer {
+    pub fn new(address: Option<SocketAddr>, has_tls: bool) -> Self {
+        Self { ip: address.map(|it| it.ip()), port: address.map_or(0, |it| it.port()), has_tls }
+    }
+
+    pub fn address(self) -> Option<SocketAddr> {
+        self.ip.map(|ip| SocketAddr::new(ip, self.port))
+    }
 }
 
 /// A request. It borrows the loop's read buffer; to keep it for a later callback, call
@@ -226,7 +239,7 @@ impl<'a> Request<'a> {
 
     /// Attaches a value for later middleware and the handler, in place of any of the same type.
     pub fn attach<T: Clone + 'static>(&self, value: T) {
-        self.exchange.extras().values.push(Box::new(value));
+        self.exchange.attach(value);
     }
 
     /// A clone of the value of this type that was [attached](Self::attach).
@@ -246,6 +259,6 @@ impl<'a> Request<'a> {
 
     /// The address of the connection's other end, which may be a proxy; `None` on a Unix socket.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        self.peer.address
+        self.peer.address()
     }
 }

@@ -106,7 +106,7 @@ impl Response {
         }
         let mut buffer = std::mem::take(&mut self.exchange.reply.borrow_mut().buffer);
         match serde_json::to_writer(&mut buffer, value) {
-            Ok(()) => self.send(Body { media: Media::Json, ..buffer.into() }),
+            Ok(()) => self.send(Body::json(buffer)),
             Err(error) => self.fail(Error::new(error).context("cannot write the answer as JSON")),
         }
     }
@@ -210,6 +210,29 @@ impl Response {
         self.exchange.extras().dropped_in = Some(Origin::current());
         self.exchange.stage.set(Stage::Dropped);
         self.exchange.wake();
+    }
+}
+
+#[cfg(feature = "websocket")]
+impl Response {
+    pub(crate) fn may_switch(&self) -> bool {
+        self.exchange.has(|extras| extras.may_switch)
+    }
+
+    /// Answers with 101, after which the connection is `protocol`'s.
+    pub(crate) fn switch<'a>(
+        self,
+        fields: impl IntoIterator<Item = (&'a str, &'a str)>,
+        protocol: Box<dyn super::Protocol>,
+    ) {
+        let response = self.change(|reply| {
+            reply.status = 101;
+            fields.into_iter().try_for_each(|(name, value)| reply.set_header(name, value))
+        });
+        if response.is_open() {
+            response.exchange.extras().protocol = Some(protocol);
+            response.end();
+        }
     }
 }
 

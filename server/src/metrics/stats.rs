@@ -22,6 +22,19 @@ named_enum! {
         StreamFailed = "stream_failed",
         Memory = "memory",
         Shutdown = "shutdown",
+        TlsFailed = "tls_failed",
+        HandshakeTimeout = "handshake_timeout",
+    }
+}
+
+impl Ending {
+    /// A TLS client that does not announce its end has still only left.
+    pub fn of_read(error: std::io::Error) -> Self {
+        match error.kind() {
+            std::io::ErrorKind::UnexpectedEof => Self::Client,
+            std::io::ErrorKind::InvalidData => Self::TlsFailed,
+            _ => Self::Reset,
+        }
     }
 }
 
@@ -40,6 +53,10 @@ named_enum! {
         ShutdownGrace = "shutdown_grace",
         Connections = "connections",
         BufferedBytes = "buffered_bytes",
+        HandshakeTimeout = "handshake_timeout",
+        HandshakesPerTurn = "handshakes_per_turn",
+        MessageSize = "message_size",
+        SlowSubscriber = "slow_subscriber",
         Lag = "lag",
         PoolWait = "pool_wait",
     }

@@ -1,3 +1,4 @@
+use crate::input::origin::checked_origins;
 use crate::{Error, Next, Request, Response, Result};
 use std::time::Duration;
 
@@ -26,16 +27,7 @@ impl Cors {
     /// If one is not a scheme and a host, with perhaps a port.
     #[track_caller]
     pub fn allow<S: AsRef<str>>(origins: impl IntoIterator<Item = S>) -> Self {
-        let mut allowed = Vec::new();
-        for origin in origins {
-            let origin = origin.as_ref().trim().trim_end_matches('/');
-            assert!(
-                origin.split_once("://").is_some_and(|(_, host)| !host.contains(['/', '*'])),
-                "{origin:?} is not an origin: write \"https://app.example\", or use `Cors::allow_any`"
-            );
-            allowed.push(origin.to_owned());
-        }
-        Self { origins: Some(allowed), ..Self::allow_any() }
+        Self { origins: Some(checked_origins(origins, "Cors::allow_any")), ..Self::allow_any() }
     }
 
     /// Allows every origin, without credentials.

@@ -18,7 +18,13 @@
 //! # Ok::<(), rondel::Error>(())
 //! ```
 
-use crate::codec::{BodyDecoder, Framing, Method, decode_response, with_field_space};
+#[cfg(feature = "websocket")]
+mod socket;
+
+#[cfg(feature = "websocket")]
+pub use socket::TestSocket;
+
+use crate::codec::{BodyDecoder, Framing, HeadDecoder, Method, with_field_space};
 use crate::message::Headers;
 use crate::net::{Connection, Incoming, Stream};
 use crate::stream::Reader;
@@ -154,7 +160,12 @@ pub struct TestResponse {
     decoder: BodyDecoder,
     framing: Framing,
     reader: Option<Reader>,
-    _open: (crate::stream::Writer, Closing),
+    #[cfg_attr(
+        not(feature = "websocket"),
+        expect(dead_code, reason = "dropping it would send FIN")
+    )]
+    writer: crate::stream::Writer,
+    _open: Closing,
 }
 
 struct Closing(Connection);
@@ -171,15 +182,16 @@ impl TestResponse {
         method: Method,
     ) -> Result<Self> {
         let (mut input, closing) = (Vec::new(), Closing(connection));
+        let mut heads = HeadDecoder::default();
         loop {
             let head = with_field_space(1024, |space| {
-                let head = decode_response(&input, space, method);
+                let head = heads.decode_response(&input, space, usize::MAX, method);
                 head.map(|head| {
                     head.map(|it| (it.length, it.status, it.fields.iter().collect(), it.framing))
                 })
             })?;
             match head {
-                Some((length, ..200, ..)) => drop(input.drain(..length)),
+                Some((length, 100 | 102..200, ..)) => drop(input.drain(..length)),
                 Some((length, status, headers, framing)) => {
                     return Ok(Self {
                         status,
@@ -189,7 +201,8 @@ impl TestResponse {
                         decoder: BodyDecoder::new(framing, u64::MAX),
                         framing,
                         reader: Some(reader),
-                        _open: (writer, closing),
+                        writer,
+                        _open: closing,
                     });
                 }
                 None => input.extend(reader.next().await?.ok_or_else(cut_short)?),
@@ -230,21 +243,27 @@ impl TestResponse {
     pub fn next_chunk(&mut self) -> Result<Option<&[u8]>> {
         let before = self.body.len();
         loop {
-            self.decoder.decode(&mut &std::mem::take(&mut self.input)[..], &mut self.body)?;
+            let mut rest = &self.input[..];
+            self.decoder.decode(&mut rest, &mut self.body)?;
+            self.input = self.input.slice_ref(rest);
             if self.body.len() > before {
                 return Ok(Some(&self.body[before..]));
             } else if self.decoder.is_done() {
                 return Ok(None);
             }
-            let mut reader = self.reader.take().ok_or_else(cut_short)?;
-            let (next, reader) = spawn(async move { Ok((reader.next().await?, reader)) }).wait()?;
-            self.reader = Some(reader);
-            match next {
+            match self.read()? {
                 Some(chunk) => self.input = chunk,
                 None if self.framing == Framing::UntilClose => return Ok(None),
                 None => return Err(cut_short()),
             }
         }
+    }
+
+    fn read(&mut self) -> Result<Option<Bytes>> {
+        let mut reader = self.reader.take().ok_or_else(cut_short)?;
+        let (next, reader) = spawn(async move { Ok((reader.next().await?, reader)) }).wait()?;
+        self.reader = Some(reader);
+        Ok(next)
     }
 }
 

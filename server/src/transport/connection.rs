@@ -3,7 +3,9 @@
 use super::Service;
 use super::deadlines::WaitingFor;
 use super::reading::Reading;
+use super::service::Account;
 use super::session::{Link, Session};
+use super::switched::Switched;
 use crate::Error;
 use crate::message::{CloseReason, Peer};
 use crate::metrics::{Ending, Limit};
@@ -21,7 +23,9 @@ pub(super) struct Connection {
     waiting: WaitingFor,
     failed_writes: u8,
     /// Absent while the connection is idle.
-    pub session: Option<Box<Session>>,
+    session: Option<Box<Session>>,
+    /// Present once it has left HTTP.
+    switched: Option<Box<Switched>>,
 }
 
 impl Connection {
@@ -33,25 +37,44 @@ impl Connection {
             waiting: WaitingFor::Stream,
             failed_writes: 0,
             session: None,
+            switched: None,
         };
         connection.wait_for_request(true, service);
         connection
+    }
+
+    /// The memory that it is charged with, unless it is idle.
+    pub fn account(&self) -> Option<&Account> {
+        self.session.as_ref().map(|it| &it.account).or(self.switched.as_ref().map(|it| &it.account))
     }
 
     /// Does a turn's work. An error says why the connection is to be closed now.
     #[inline]
     pub fn serve(&mut self, readiness: Readiness, service: &Service) -> Result<(), Ending> {
         self.socket.update(readiness);
-        let session = self.session.get_or_insert_with(|| service.borrow_session());
         // A deadline is believed only if it had passed before the socket was tried, so that the
         // loop's own stall is never blamed on a client whose bytes were waiting.
         let overdue = Some(self.deadline).filter(|&deadline| deadline <= Time::recent());
         if overdue.is_some() {
             self.socket.assume_ready();
         }
+        if let Some(switched) = &mut self.switched {
+            self.deadline = switched.serve(&mut self.socket, overdue.is_some(), service)?;
+            return Ok(());
+        } else if self.waiting == WaitingFor::Handshake
+            && self.socket.is_readable()
+            && !service.allow_handshake()
+        {
+            self.socket.waker().wake();
+            return Ok(());
+        }
+        let session = self.session.get_or_insert_with(|| service.borrow_session());
         session.serve(&mut Link { socket: &mut self.socket, peer: self.peer, service })?;
         if session.has_answered_last() && session.output.is_empty() {
-            Self::finish(session, &self.socket)?;
+            Self::finish(session, &mut self.socket)?;
+        } else if let Some(switched) = session.switch_if_due() {
+            self.switch(switched, service);
+            return Ok(());
         }
 
         let progress = session.progress;
@@ -77,9 +100,21 @@ impl Connection {
         result
     }
 
+    #[cold]
+    fn switch(&mut self, switched: Box<Switched>, service: &Service) {
+        if let Some(mut session) = self.session.take() {
+            service.account_for(&mut session, true);
+            session.reset();
+            service.return_session(session);
+        }
+        (self.switched, self.waiting, self.deadline) =
+            (Some(switched), WaitingFor::Stream, Time::NEVER);
+        self.socket.waker().wake();
+    }
+
     /// The last answer is out. Closing while the client still sends would reset the connection,
     /// and could wipe that answer before it is read (RFC 9112 9.6).
-    fn finish(session: &mut Session, socket: &Socket) -> Result<(), Ending> {
+    fn finish(session: &mut Session, socket: &mut Socket) -> Result<(), Ending> {
         let has_unread_input = socket.is_readable() && !socket.peer_finished();
         if !(session.must_linger || has_unread_input) || socket.finish_writing().is_err() {
             return Err(Ending::Finished);
@@ -93,6 +128,9 @@ impl Connection {
     fn wait_for_request(&mut self, afresh: bool, service: &Service) {
         let (waiting, limit) = match service.is_closing() {
             true => (WaitingFor::LastRequest, service.limits.shutdown_grace),
+            false if self.socket.is_handshaking() => {
+                (WaitingFor::Handshake, service.limits.handshake_timeout)
+            }
             false => (WaitingFor::Request, service.limits.idle_timeout),
         };
         self.wait(waiting, afresh, Time::recent() + limit, service);
@@ -153,9 +191,17 @@ impl Connection {
 
     /// Closes the socket, and returns the first cause of its ending.
     pub fn close(mut self, ending: Ending, service: &Service) -> Ending {
+        if let Some(mut switched) = self.switched.take() {
+            service.charge(&mut switched.account, 0, false);
+            // The system would go on holding what a client that does not read has not taken.
+            if matches!(ending, Ending::Memory | Ending::WriteTimeout) {
+                self.socket.reset();
+            }
+            return ending;
+        }
         let Some(mut session) = self.session.take() else { return ending };
         if session.is_answering() || !session.output.is_empty() || ending == Ending::StreamFailed {
-            self.socket.reset_on_drop();
+            self.socket.reset();
         }
         session.abandon(ending.into());
         service.account_for(&mut session, true);
@@ -175,9 +221,11 @@ impl From<Ending> for CloseReason {
         match ending {
             Finished => Self::Finished,
             Client | Reset => Self::ClientLeft,
-            IdleTimeout | HeadTimeout | BodyTimeout | WriteTimeout => Self::TimedOut,
+            IdleTimeout | HeadTimeout | BodyTimeout | WriteTimeout | HandshakeTimeout => {
+                Self::TimedOut
+            }
             Shutdown => Self::ShuttingDown,
-            Refused | StreamFailed | Memory => Self::Cut,
+            Refused | StreamFailed | Memory | TlsFailed => Self::Cut,
         }
     }
 }

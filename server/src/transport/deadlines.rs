@@ -9,6 +9,7 @@ use rondel_reactor::origin::{Context, Kind, Origin};
 /// A connection has one deadline, for the wait that matters most.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum WaitingFor {
+    Handshake,
     Request,
     /// For a request, during shutdown.
     LastRequest,
@@ -49,6 +50,7 @@ impl Session {
             |part| Error::with_status(408, format!("the request's {part} took too long"));
         let (limit, result) = match waiting {
             WaitingFor::Stream => return Ok(()),
+            WaitingFor::Handshake => (Limit::HandshakeTimeout, Err(Ending::HandshakeTimeout)),
             WaitingFor::Request => (Limit::IdleTimeout, Err(Ending::IdleTimeout)),
             WaitingFor::LastRequest => (Limit::ShutdownGrace, Err(Ending::Shutdown)),
             WaitingFor::Reader => (Limit::WriteTimeout, Err(Ending::WriteTimeout)),

@@ -11,6 +11,7 @@ mod sending;
 mod server;
 mod service;
 mod session;
+mod switched;
 mod writing;
 
 pub use server::Server;

@@ -2,13 +2,14 @@
 
 use super::session::{Link, OUTPUT_HIGH_WATER, Pending, Session};
 use crate::codec::{BodyDecoder, FieldSpace, Framing, Head, Method, Refusal, with_field_space};
-use crate::message::{Exchange, Params, RouteInfo, Stage};
+use crate::message::{Exchange, Params, Protocol, RouteInfo, Stage, read_data_directly};
 use crate::metrics::{Ending, Limit};
 use crate::net::with_read_buffer;
 use crate::routing::Endpoint;
 use crate::stream::{Writer, pipe};
 use crate::time::Time;
 use crate::{Error, ErrorKind, Request};
+use std::io;
 use std::rc::Rc;
 
 /// Requests of one connection that may await their answers at once.
@@ -24,6 +25,8 @@ pub(super) enum Reading {
     Buffering(Box<Buffering>),
     /// A body that flows to its handler.
     Streaming(Box<Streaming>),
+    /// Another protocol takes over once the output is sent.
+    Switching(Box<dyn Protocol>),
     /// No more requests will be read.
     Stopped,
     /// The last answer is out; input is discarded until the client closes.
@@ -40,6 +43,8 @@ pub(super) struct Buffering {
 
 pub(super) struct Streaming {
     decoder: BodyDecoder,
+    /// What has been read in this turn.
+    data: Vec<u8>,
     pub writer: Writer,
     pub exchange: Rc<Exchange>,
     pub keep_alive: bool,
@@ -62,7 +67,7 @@ impl Session {
             }
             Reading::Streaming(streaming) => streaming.writer.has_room(),
             Reading::Buffering(_) | Reading::Lingering => true,
-            Reading::Stopped => false,
+            Reading::Switching(_) | Reading::Stopped => false,
         }
     }
 
@@ -80,14 +85,17 @@ impl Session {
         if !self.wants_input() || self.has_usable_input() || !link.socket.is_readable() {
             return Ok(());
         }
+        if !matches!(self.reading, Reading::Head)
+            && let Some(result) = self.read_data_directly(link)
+        {
+            return result;
+        }
         with_read_buffer(|buffer| {
-            let mut input = match link.socket.read(buffer).map_err(|_| Ending::Reset)? {
-                None => return Ok(()),
-                Some(0) => return self.end_of_input(link),
-                Some(count) => &buffer[..count],
+            let mut input = match link.socket.read(buffer) {
+                Ok(Some(count @ 1..)) => &buffer[..count],
+                nothing => return self.read_nothing(nothing, link),
             };
-            link.service.stats.bytes_received.add(input.len() as u64);
-            self.progress.read = true;
+            self.count_received(input.len(), link);
             if self.input.is_empty() {
                 self.use_input(&mut input, link)?;
                 self.input.extend_from_slice(input);
@@ -97,6 +105,52 @@ impl Session {
             self.input.extend_from_slice(input);
             self.use_kept_input(link)
         })
+    }
+
+    #[inline]
+    fn count_received(&mut self, count: usize, link: &Link) {
+        link.service.stats.bytes_received.add(count as u64);
+        self.progress.read = true;
+    }
+
+    /// Reads into a large body's own buffer, if that is possible now.
+    #[inline(never)]
+    fn read_data_directly(&mut self, link: &mut Link) -> Option<Result<(), Ending>> {
+        let outcome = match &mut self.reading {
+            _ if !self.input.is_empty() => return None,
+            Reading::Buffering(it) => {
+                read_data_directly(link.socket, &mut it.decoder, &mut it.body, false)?
+            }
+            Reading::Streaming(it) => {
+                read_data_directly(link.socket, &mut it.decoder, &mut it.data, true)?
+            }
+            _ => return None,
+        };
+        let Ok(Some(count @ 1..)) = outcome else { return Some(self.read_nothing(outcome, link)) };
+        self.count_received(count, link);
+        if let Err(refusal) = self.read_body(&mut &[][..], link) {
+            self.refuse_input(refusal, link);
+        }
+        Some(Ok(()))
+    }
+
+    #[cold]
+    fn read_nothing(
+        &mut self,
+        outcome: io::Result<Option<usize>>,
+        link: &Link,
+    ) -> Result<(), Ending> {
+        match outcome {
+            Ok(None) => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                self.refuse_input(Refusal::Malformed("this port speaks TLS: use https://"), link);
+                Ok(())
+            }
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+                Err(Ending::of_read(error))
+            }
+            _ => self.end_of_input(link),
+        }
     }
 
     fn use_kept_input(&mut self, link: &mut Link) -> Result<(), Ending> {
@@ -160,7 +214,7 @@ impl Session {
         input: &mut &[u8],
         link: &Link,
     ) -> Result<(), Refusal> {
-        self.exclusive = !head.method.is_safe();
+        self.exclusive = !head.method.is_safe() || head.may_switch;
         if self.exclusive && self.is_answering() {
             // It stays in the input, to be parsed again when it can run alone.
             return Ok(());
@@ -175,10 +229,14 @@ impl Session {
         let route = &endpoint.route;
         let mut pending = Pending::begin(route, head.method, link);
         (pending.is_1_0, pending.keep_alive) = (head.is_1_0, head.keep_alive);
-        if head.is_conditional {
-            keep_conditions(head, &pending.exchange);
+        if head.is_conditional | head.may_switch {
+            keep_for_answer(head, &pending.exchange);
         }
 
+        #[cfg(feature = "tls")]
+        if link.peer.has_tls {
+            crate::tls::keep_client_certificate(link.socket, &pending.exchange);
+        }
         // The usual body, none or a small one, is already here and is lent as it lies.
         let body = match head.framing {
             Framing::Length(length) if length <= route.body_limit && !route.streams_body => {
@@ -216,8 +274,13 @@ impl Session {
             let (writer, reader) = pipe();
             pending.exchange.extras().body = Some(reader);
             let (exchange, keep_alive) = (pending.exchange.clone(), head.keep_alive);
-            self.reading =
-                Reading::Streaming(Box::new(Streaming { decoder, writer, exchange, keep_alive }));
+            self.reading = Reading::Streaming(Box::new(Streaming {
+                decoder,
+                data: Vec::new(),
+                writer,
+                exchange,
+                keep_alive,
+            }));
             // A body of no bytes is over already.
             self.read_body(&mut &[][..], link)?;
             endpoint.run(request);
@@ -251,7 +314,7 @@ impl Session {
                 streaming.pass_on(input, link)?;
                 streaming.decoder.is_done().then_some(streaming.keep_alive)
             }
-            Reading::Head | Reading::Stopped | Reading::Lingering => {
+            _ => {
                 *input = &[];
                 None
             }
@@ -315,7 +378,7 @@ impl Session {
         match std::mem::replace(&mut self.reading, Reading::Stopped) {
             Reading::Buffering(buffering) => return Some(buffering.pending),
             Reading::Streaming(streaming) => streaming.writer.fail(why()),
-            Reading::Head | Reading::Stopped | Reading::Lingering => {}
+            _ => {}
         }
         None
     }
@@ -363,7 +426,7 @@ impl Pending {
 impl Streaming {
     /// Gives the handler all the data in `input` as one chunk, however it was framed.
     fn pass_on(&mut self, input: &mut &[u8], link: &Link) -> Result<(), Refusal> {
-        let mut data = Vec::new();
+        let mut data = std::mem::take(&mut self.data);
         self.decoder.decode(input, &mut data)?;
         if !self.writer.write(data) && !self.writer.is_closed() {
             let waker = link.socket.waker();
@@ -374,7 +437,8 @@ impl Streaming {
 }
 
 #[cold]
-fn keep_conditions(head: &Head, exchange: &Exchange) {
+fn keep_for_answer(head: &Head, exchange: &Exchange) {
+    exchange.extras().may_switch = head.may_switch;
     if cfg!(feature = "files") && matches!(head.method, Method::Get | Method::Head) {
         let is_condition = |name: &str| {
             name.eq_ignore_ascii_case("range")

@@ -1,14 +1,14 @@
 //! The body of an answer that is a stream or a large file.
 
 use super::session::{Link, OUTPUT_HIGH_WATER, Session};
-use crate::codec::{Framing, LAST_CHUNK, encode_chunk_size};
+use crate::codec::Framing;
 #[cfg(target_os = "linux")]
 use crate::fs::Splice;
-use crate::message::{CloseReason, Content, Exchange};
+use crate::message::{CloseReason, Content, Exchange, write_chunk, write_end};
 use crate::metrics::Ending;
+use crate::net::Socket;
 use crate::stream::Reader;
 use crate::{Error, ErrorKind, Result};
-use bytes::Bytes;
 use rondel_reactor::log;
 use rondel_reactor::origin::Label;
 use std::rc::Rc;
@@ -32,12 +32,12 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub fn of(body: Content) -> Self {
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub fn of(body: Content, socket: &Socket) -> Self {
         match body {
             #[cfg(target_os = "linux")]
-            Content::File(file) => {
-                Splice::new(*file).map_or_else(|file| Self::Stream(file.stream()), Self::File)
-            }
+            Content::File(file) => Splice::new(*file, socket)
+                .map_or_else(|file| Self::Stream(file.stream()), Self::File),
             #[cfg(not(target_os = "linux"))]
             Content::File(file) => Self::Stream(file.stream()),
             Content::Stream(stream) => Self::Stream(stream),
@@ -99,36 +99,13 @@ impl Session {
             && link.socket.is_writable()
             && let Poll::Ready(next) = stream.try_read()
         {
-            let Some(chunk) = next? else { return self.write_end(*framing).map(|()| true) };
+            let Some(chunk) = next? else {
+                return write_end(&mut self.output, *framing).map(|()| true);
+            };
             exchange.extras().body_bytes_sent += chunk.len() as u64;
-            self.write_chunk(framing, chunk)?;
+            write_chunk(&mut self.output, framing, chunk)?;
         }
         Ok(false)
-    }
-
-    fn write_chunk(&mut self, framing: &mut Framing, chunk: Bytes) -> Result<()> {
-        match framing {
-            Framing::Chunked => encode_chunk_size(chunk.len(), self.output.tail()),
-            Framing::Length(left) => {
-                *left =
-                    left.checked_sub(chunk.len() as u64).ok_or_else(|| wrong_length("longer"))?
-            }
-            Framing::UntilClose => {}
-        }
-        self.output.push(chunk);
-        if *framing == Framing::Chunked {
-            self.output.tail().extend_from_slice(b"\r\n");
-        }
-        Ok(())
-    }
-
-    fn write_end(&mut self, framing: Framing) -> Result<()> {
-        match framing {
-            Framing::Chunked => self.output.tail().extend_from_slice(LAST_CHUNK),
-            Framing::Length(1..) => return Err(wrong_length("shorter")),
-            Framing::Length(0) | Framing::UntilClose => {}
-        }
-        Ok(())
     }
 
     /// Ends the connection in a way that the client cannot take for the end of the body.
@@ -154,8 +131,4 @@ impl Session {
         self.abandon_requests(CloseReason::Cut);
         Ok(())
     }
-}
-
-fn wrong_length(how: &str) -> Error {
-    Error::new(format!("the stream is {how} than its Content-Length"))
 }

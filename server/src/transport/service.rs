@@ -8,7 +8,7 @@ use crate::metrics::{Ending, Limit, LoopStats};
 use crate::net::{Incoming, Listener, Readiness, Watcher};
 use crate::routing::Table;
 use crate::time::Time;
-use crate::{Limits, Result, Timer, set_timeout};
+use crate::{Limits, Result, Timer, set_immediate, set_timeout};
 use rondel_reactor::origin::{Kind, Origin};
 use slab::Slab;
 use std::cell::{Cell, Ref, RefCell};
@@ -36,6 +36,13 @@ pub(crate) struct Setup {
     pub site: &'static Location<'static>,
 }
 
+/// What one connection has added to its service's count of buffered bytes.
+#[derive(Default)]
+pub(super) struct Account {
+    bytes: usize,
+    last_progress: Time,
+}
+
 pub(crate) struct Service {
     pub(super) table: Table,
     pub(super) limits: Limits,
@@ -52,6 +59,7 @@ pub(crate) struct Service {
     #[expect(clippy::vec_box, reason = "connections hold sessions by pointer, to stay small")]
     spare_sessions: RefCell<Vec<Box<Session>>>,
     buffered_bytes: Cell<usize>,
+    handshakes_this_turn: Cell<u32>,
     /// One timer serves every deadline, so that a request costs the timer heap nothing.
     sweep: Cell<(Time, Option<Timer>)>,
     date: RefCell<DateLine>,
@@ -81,6 +89,7 @@ impl Service {
             lifecycle: Default::default(),
             spare_sessions: RefCell::default(),
             buffered_bytes: Cell::new(0),
+            handshakes_this_turn: Cell::new(0),
             sweep: Cell::new((Time::NEVER, None)),
             date: RefCell::new(DateLine::new(SystemTime::now())),
             date_expires: Cell::default(),
@@ -93,9 +102,10 @@ impl Service {
     }
 
     pub fn adopt(self: &Rc<Self>, incoming: Incoming) -> Result<()> {
-        let peer = Peer { address: incoming.peer_addr() };
-        let tag = self.connections.borrow().vacant_key() as u32;
-        let connection = Connection::new(incoming.watch(self.clone(), tag)?, peer, self);
+        let (address, tag) = (incoming.peer_addr(), self.connections.borrow().vacant_key() as u32);
+        let socket = incoming.watch(self.clone(), tag)?;
+        let peer = Peer::new(address, !socket.is_plain());
+        let connection = Connection::new(socket, peer, self);
         self.connections.borrow_mut().insert(Some(connection));
         self.stats.connections_opened.add(1);
         if self.connection_count() == self.limits.connections {
@@ -136,7 +146,7 @@ impl Service {
 
     fn close_connection(self: &Rc<Self>, tag: usize, connection: Connection, ending: Ending) {
         self.connections.borrow_mut().remove(tag);
-        let peer = connection.peer.address;
+        let peer = connection.peer.address();
         // Close callbacks run last in, first out, so this one follows those of the responses.
         let reason = self.on_disconnect.as_ref().map(|callback| {
             let (service, reason) = (self.clone(), Rc::new(Cell::new(ending)));
@@ -194,11 +204,31 @@ impl Service {
     #[inline]
     pub(super) fn account_for(&self, session: &mut Session, is_done: bool) {
         let held = if is_done { 0 } else { session.buffered_bytes() };
-        let before = std::mem::replace(&mut session.accounted, held);
+        self.charge(&mut session.account, held, session.progress.read || session.progress.wrote);
+    }
+
+    #[inline]
+    pub(super) fn charge(&self, account: &mut Account, held: usize, has_progressed: bool) {
+        let before = std::mem::replace(&mut account.bytes, held);
         self.buffered_bytes.update(|total| total - before + held);
-        if !is_done && (session.progress.read || session.progress.wrote || before == 0) {
-            session.last_progress = Time::recent();
+        if held > 0 && (has_progressed || before == 0) {
+            account.last_progress = Time::recent();
         }
+    }
+
+    /// Takes one handshake from this turn's budget, if any is left.
+    #[cold]
+    pub(super) fn allow_handshake(&self) -> bool {
+        let before = self.handshakes_this_turn.replace(self.handshakes_this_turn.get() + 1);
+        if before == 0 {
+            let service = self.this.clone();
+            set_immediate(move || {
+                service.upgrade().iter().for_each(|it| it.handshakes_this_turn.set(0))
+            });
+        } else if before == self.limits.handshakes_per_turn {
+            self.stats.limit_fired(Limit::HandshakesPerTurn);
+        }
+        before < self.limits.handshakes_per_turn
     }
 
     /// Frees a tenth of the ceiling, from the connections that have been still for longest. The
@@ -206,12 +236,11 @@ impl Service {
     #[cold]
     fn evict(self: &Rc<Self>) {
         let connections = self.connections.borrow();
-        let sessions = connections
-            .iter()
-            .filter_map(|(tag, slot)| Some((tag, slot.as_ref()?.session.as_ref()?)));
-        let mut holders: Vec<_> = sessions
-            .filter(|(_, s)| s.accounted > 0)
-            .map(|(tag, s)| (s.last_progress, tag))
+        let accounts =
+            connections.iter().filter_map(|(tag, slot)| Some((tag, slot.as_ref()?.account()?)));
+        let mut holders: Vec<_> = accounts
+            .filter(|(_, it)| it.bytes > 0)
+            .map(|(tag, it)| (it.last_progress, tag))
             .collect();
         drop(connections);
         holders.sort_unstable();

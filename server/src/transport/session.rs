@@ -3,6 +3,8 @@
 use super::Service;
 use super::reading::Reading;
 use super::sending::{Sending, Source};
+use super::service::Account;
+use super::switched::Switched;
 use crate::codec::{HeadDecoder, Method};
 use crate::message::{ABANDONED, CloseReason, Exchange, Peer, RouteInfo};
 use crate::metrics::Ending;
@@ -65,9 +67,7 @@ pub(super) struct Session {
     /// The client may still be sending, so the close must linger.
     pub must_linger: bool,
     pub progress: Progress,
-    /// What this session has added to its service's count of buffered bytes.
-    pub accounted: usize,
-    pub last_progress: Time,
+    pub account: Account,
 }
 
 /// What happened in this turn.
@@ -158,6 +158,16 @@ impl Session {
     #[inline]
     pub fn has_answered_last(&self) -> bool {
         matches!(self.reading, Reading::Stopped) && !self.is_answering()
+    }
+
+    /// The protocol that takes over, with the input that is its own, once the 101 has been sent.
+    #[inline]
+    pub fn switch_if_due(&mut self) -> Option<Box<Switched>> {
+        if !matches!(self.reading, Reading::Switching(_)) || !self.output.is_empty() {
+            return None;
+        }
+        let Reading::Switching(protocol) = std::mem::take(&mut self.reading) else { return None };
+        Some(Switched::new(protocol, &self.input[self.consumed..]))
     }
 
     /// Whether the connection could do without this session.

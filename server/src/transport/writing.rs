@@ -53,7 +53,7 @@ impl Session {
         let reply = exchange.reply.borrow();
         let status = reply.status();
         let framing = match (status, reply.body(), reply.stated_length) {
-            (204 | 304, ..) => None,
+            (101 | 204 | 304, ..) => None,
             (_, Some([]), Some(length)) if method == Method::Head => Some(Framing::Length(length)),
             (205, ..) => Some(Framing::Length(0)),
             (_, Some(body), _) => Some(Framing::Length(body.len() as u64)),
@@ -63,11 +63,13 @@ impl Session {
         };
         let closes = reply.closes || framing == Some(Framing::UntilClose);
         let is_usual = matches!(self.reading, Reading::Head) && !closes && !service.is_closing();
-        let persistence = match is_usual || self.stays_open(closes, &exchange, link) {
-            true if is_1_0 => Persistence::KeepAlive,
-            true => Persistence::Implied,
-            false => Persistence::Close,
-        };
+        let persistence =
+            match is_usual || status == 101 || self.stays_open(closes, &exchange, link) {
+                _ if status == 101 => self.switch(&exchange),
+                true if is_1_0 => Persistence::KeepAlive,
+                true => Persistence::Implied,
+                false => Persistence::Close,
+            };
 
         let now = Time::recent();
         let (fields, date) = (reply.fields(framing.is_some()), service.date(now));
@@ -114,9 +116,25 @@ impl Session {
             return self.retire(exchange);
         }
         exchange.wake_with(link.socket.waker());
-        self.sending =
-            Some(Sending { source: Source::of(content), exchange, framing, label, held });
+        self.sending = Some(Sending {
+            source: Source::of(content, link.socket),
+            exchange,
+            framing,
+            label,
+            held,
+        });
         self.progress.began_stream = true;
+    }
+
+    /// Reads no more HTTP, and keeps the protocol that is to follow this answer.
+    #[cold]
+    fn switch(&mut self, exchange: &Exchange) -> Persistence {
+        if matches!(self.reading, Reading::Head)
+            && let Some(protocol) = exchange.extras().protocol.take()
+        {
+            self.reading = Reading::Switching(protocol);
+        }
+        Persistence::Upgrade
     }
 
     /// Decides whether the connection outlives the answer that is about to be written.

@@ -13,10 +13,16 @@ mod metrics;
 mod middleware;
 #[cfg(feature = "multipart")]
 mod multipart;
+#[cfg(feature = "client")]
+mod outgoing;
 mod properties;
 mod routing;
 mod shutdown;
+#[cfg(feature = "websocket")]
+mod sockets;
 mod streams;
+#[cfg(feature = "client")]
+mod tls;
 
 use rondel::net::Connection;
 use rondel::stream::{Flow, Writer};

@@ -1,0 +1,153 @@
+//! One connection to an upstream, from request to request.
+
+use super::call::Call;
+use super::exchange::{End, Exchange};
+use super::pool::Place;
+use crate::net::{Readiness, Socket, Watcher, WriteQueue, with_read_buffer};
+use crate::time::Time;
+use crate::{Result, Timer, set_timeout};
+use rondel_reactor::origin::{Kind, Origin};
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// After this long unused, a connection may have been closed without the loop having heard yet.
+const SUSPECT_AFTER: Duration = Duration::from_millis(50);
+
+pub(super) struct Connection {
+    /// It serves many requests, and so inherits no context.
+    origin: Origin,
+    open: RefCell<Option<Open>>,
+}
+
+struct Open {
+    socket: Socket,
+    output: WriteQueue,
+    place: Place,
+    exchange: Option<Exchange>,
+    /// Since when it has been unused, and the timer that will close it.
+    idle: Option<(Time, Timer)>,
+    is_reused: bool,
+}
+
+impl Connection {
+    pub fn new(mut socket: Socket, place: Place) -> Result<Rc<Self>> {
+        let connection =
+            Rc::new(Self { origin: Origin::detached(Kind::Io), open: RefCell::default() });
+        socket.hand_to(connection.clone(), 0)?;
+        socket.assume_ready();
+        let output = WriteQueue::default();
+        connection.open.replace(Some(Open {
+            socket,
+            output,
+            place,
+            exchange: None,
+            idle: None,
+            is_reused: false,
+        }));
+        Ok(connection)
+    }
+
+    /// Closes an idle connection that turns out to be dead. That is worth a system call only for a
+    /// request that could not be tried again.
+    pub fn is_fit_for(&self, call: &Call) -> bool {
+        let is_fit = self.open.borrow_mut().as_mut().is_some_and(|open| {
+            let is_suspect =
+                open.idle.is_some_and(|(since, _)| Time::now().since(since) > SUSPECT_AFTER);
+            if is_suspect && !call.plan.borrow().may_repeat() {
+                open.socket.assume_ready();
+            }
+            open.is_quiet()
+        });
+        if !is_fit {
+            self.close();
+        }
+        is_fit
+    }
+
+    /// Writes the request now. All else waits for the connection's turn.
+    pub fn begin(&self, call: Rc<Call>) {
+        if let Some(open) = &mut *self.open.borrow_mut() {
+            open.begin(call);
+        }
+    }
+
+    pub fn close(&self) {
+        if let Some(open) = self.open.take() {
+            open.idle.inspect(|(_, timer)| timer.clear());
+            open.place.unpark(self);
+        }
+    }
+
+    /// Gives the connection to the next request, or keeps it for at most `patience`.
+    fn release(self: &Rc<Self>, open: &mut Open, patience: Duration) -> bool {
+        open.is_reused = true;
+        if let Some(call) = open.place.next_waiting() {
+            open.begin(call);
+        } else if !patience.is_zero() && open.place.park(self) {
+            let connection = self.clone();
+            open.idle =
+                Some((Time::recent(), set_timeout(patience, move || connection.close()).unref()));
+            open.socket.hold_loop(false);
+            if open.output.tail().capacity() > 16 << 10 {
+                open.output = WriteQueue::default();
+            }
+        } else {
+            return false;
+        }
+        true
+    }
+}
+
+impl Open {
+    fn begin(&mut self, call: Rc<Call>) {
+        if let Some((_, timer)) = self.idle.take() {
+            timer.clear();
+            self.socket.hold_loop(true);
+        }
+        // One that was given up meanwhile must not be sent.
+        if call.is_over() {
+            return self.socket.waker().wake();
+        }
+        call.connection.set(Some(self.socket.waker()));
+        let exchange = self.exchange.insert(Exchange::new(call, &mut self.output));
+        exchange.send(&mut self.socket, &mut self.output);
+    }
+
+    /// Between requests, whatever comes is the end.
+    fn is_quiet(&mut self) -> bool {
+        !self.socket.is_readable()
+            || with_read_buffer(|buffer| matches!(self.socket.read(buffer), Ok(None)))
+    }
+}
+
+impl Watcher for Connection {
+    fn ready(self: Rc<Self>, _: u32, readiness: Readiness) {
+        let mut guard = self.open.borrow_mut();
+        let Some(open) = guard.as_mut() else { return };
+        open.socket.update(readiness);
+        let Some(exchange) = &mut open.exchange else {
+            let stays = open.idle.is_some() && open.is_quiet();
+            drop(guard);
+            return if !stays {
+                self.close()
+            };
+        };
+        let Some(end) = exchange.serve(&mut open.socket, &mut open.output) else { return };
+
+        let (exchange, was_reused) =
+            (open.exchange.take().expect("it has just been served"), open.is_reused);
+        let keep_for = if let End::Answered { keep_for, .. } = end { keep_for } else { None };
+        let stays =
+            keep_for.is_some_and(|patience| open.is_quiet() && self.release(open, patience));
+        drop(guard);
+        if !stays {
+            self.close();
+        }
+        exchange.conclude(end, was_reused);
+    }
+
+    fn origin(&self) -> Origin {
+        self.origin
+    }
+}

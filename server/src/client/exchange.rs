@@ -1,0 +1,295 @@
+//! One request and its answer on one connection.
+
+use super::Answer;
+use super::call::Call;
+use super::request::Outgoing;
+use crate::codec::{
+    BodyDecoder, Framing, HeadDecoder, Method, ReceivedHead, list, with_field_space,
+};
+use crate::message::{Headers, read_data_directly, write_chunk, write_end};
+use crate::net::{Socket, WriteQueue, with_read_buffer};
+use crate::stream::Reader;
+use crate::{Error, Result};
+use std::io;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+const HEAD_SIZE: usize = 64 << 10;
+const HEAD_FIELDS: usize = 128;
+/// With this much unsent, no more of a stream is taken.
+const OUTPUT_HIGH_WATER: usize = 128 << 10;
+
+pub(super) struct Exchange {
+    call: Rc<Call>,
+    method: Method,
+    upload: Option<(Reader, Framing)>,
+    is_streamed_upload: bool,
+    /// The upstream may have answered before it stopped reading, so this is not yet the outcome.
+    write_failure: Option<io::Error>,
+    has_heard: bool,
+    heads: HeadDecoder,
+    partial_head: Vec<u8>,
+    incoming: Option<Incoming>,
+}
+
+/// An answer whose head has come.
+struct Incoming {
+    decoder: BodyDecoder,
+    ends_at_close: bool,
+    body: Vec<u8>,
+    keep_for: Option<Duration>,
+    is_redirect: bool,
+}
+
+pub(super) enum End {
+    /// With how long the connection may then be kept, if it can be used again.
+    Answered {
+        keep_for: Option<Duration>,
+    },
+    /// The connection broke.
+    Lost(Error),
+    Failed(Error),
+}
+
+impl Exchange {
+    pub fn new(call: Rc<Call>, output: &mut WriteQueue) -> Self {
+        let mut plan = call.plan.borrow_mut();
+        let framing = plan.encode_head(output.tail());
+        let upload = match &mut plan.body {
+            Outgoing::Whole(body) => {
+                output.push_shared(body);
+                None
+            }
+            Outgoing::Stream(stream) => stream.take().zip(framing),
+        };
+        let method = Method::of(&plan.method);
+        drop(plan);
+        Self {
+            call,
+            method,
+            is_streamed_upload: upload.is_some(),
+            upload,
+            write_failure: None,
+            has_heard: false,
+            heads: HeadDecoder::default(),
+            partial_head: Vec::new(),
+            incoming: None,
+        }
+    }
+
+    /// Does a turn's work, and says how the exchange has ended, if it has.
+    pub fn serve(&mut self, socket: &mut Socket, output: &mut WriteQueue) -> Option<End> {
+        if self.call.is_over() {
+            return Some(End::Failed(Error::new("nobody waits for the answer")));
+        }
+        if self.call.wants_more()
+            && let Err(end) = self.receive(socket)
+        {
+            return Some(end);
+        }
+        if let Some(incoming) =
+            self.incoming.as_ref().filter(|it| it.decoder.is_done() || it.is_redirect)
+        {
+            let is_all_sent =
+                self.upload.is_none() && output.is_empty() && self.write_failure.is_none();
+            let is_clean = is_all_sent && incoming.decoder.is_done();
+            return Some(End::Answered { keep_for: incoming.keep_for.filter(|_| is_clean) });
+        }
+        self.send(socket, output);
+        if socket.is_readable() && self.call.wants_more() {
+            socket.waker().wake();
+        }
+        None
+    }
+
+    pub fn send(&mut self, socket: &mut Socket, output: &mut WriteQueue) {
+        if self.write_failure.is_some() {
+            return;
+        } else if let Err(error) = self.take_upload(output) {
+            return self.call.fail(error);
+        }
+        let waker = socket.waker();
+        match output.flush(socket, false) {
+            Ok(1..) if self.is_streamed_upload => self.call.extend_deadline(),
+            Ok(_) => {}
+            Err(error) => {
+                (self.write_failure, self.upload) = (Some(error), None);
+                socket.assume_ready();
+                waker.wake();
+            }
+        }
+        if let Some((stream, _)) = self.upload.as_ref().filter(|_| output.is_empty()) {
+            stream.notify_when_ready(move || waker.wake());
+        }
+    }
+
+    fn take_upload(&mut self, output: &mut WriteQueue) -> Result<()> {
+        while output.len() < OUTPUT_HIGH_WATER
+            && let Some((stream, framing)) = &mut self.upload
+            && let Poll::Ready(next) = stream.try_read()
+        {
+            match next? {
+                Some(chunk) => write_chunk(output, framing, chunk)?,
+                None => {
+                    write_end(output, *framing)?;
+                    self.upload = None;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads once.
+    fn receive(&mut self, socket: &mut Socket) -> Result<(), End> {
+        let is_streamed = self.call.is_streamed();
+        let direct = self.incoming.as_mut().and_then(|Incoming { decoder, body, .. }| {
+            read_data_directly(socket, decoder, body, is_streamed)
+        });
+        let count = match direct {
+            Some(count) => count.map_err(lost)?,
+            None => with_read_buffer(|buffer| {
+                let count = socket.read(buffer).map_err(lost)?;
+                self.take_input(&buffer[..count.unwrap_or(0)]).map_err(End::Failed).map(|()| count)
+            })?,
+        };
+        match (count, &mut self.incoming) {
+            (Some(0), Some(Incoming { ends_at_close: true, .. })) => {
+                Err(End::Answered { keep_for: None })
+            }
+            (Some(0), _) => Err(self.write_failure.take().map_or_else(cut_short, lost)),
+            (Some(_), Some(incoming)) => {
+                self.call.pass_on(&mut incoming.body);
+                let limit = self.call.plan.borrow().answer_limit;
+                if incoming.body.len() as u64 > limit {
+                    Err(End::Failed(too_large(limit)))
+                } else {
+                    Ok(())
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn take_input(&mut self, input: &[u8]) -> Result<()> {
+        if input.is_empty() {
+            return Ok(());
+        }
+        self.has_heard = true;
+        let mut kept = std::mem::take(&mut self.partial_head);
+        let is_continued = !kept.is_empty();
+        if is_continued {
+            kept.extend_from_slice(input);
+        }
+        let mut input = if is_continued { &kept[..] } else { input };
+        while self.incoming.is_none() {
+            if !self.take_head(&mut input)? {
+                let is_all_kept = is_continued && input.len() == kept.len();
+                self.partial_head = if is_all_kept { kept } else { input.into() };
+                return Ok(());
+            }
+        }
+        if let Some(Incoming { decoder, body, keep_for, .. }) = &mut self.incoming {
+            decoder.decode(&mut input, body)?;
+            // Bytes beyond the answer would be taken for the next one.
+            *keep_for = keep_for.filter(|_| input.is_empty());
+        }
+        Ok(())
+    }
+
+    /// Returns whether a whole head was at the front of `input`.
+    fn take_head(&mut self, input: &mut &[u8]) -> Result<bool> {
+        self.heads.skip_empty_lines(input);
+        let bytes = *input;
+        with_field_space(HEAD_FIELDS, |space| {
+            let Some(head) = self.heads.decode_response(bytes, space, HEAD_SIZE, self.method)?
+            else {
+                return Ok(false);
+            };
+            *input = &bytes[head.length..];
+            match head.status {
+                101 => return Err(Error::new("the upstream switched protocols")),
+                100..200 => {}
+                200..600 => self.incoming = Some(self.begin_answer(&head)?),
+                status => return Err(Error::new(format!("{status} is not a status"))),
+            }
+            Ok(true)
+        })
+    }
+
+    fn begin_answer(&self, head: &ReceivedHead) -> Result<Incoming> {
+        let (call, headers) = (&self.call, Headers::from_iter(head.fields));
+        let mut plan = call.plan.borrow_mut();
+        let asked_to_close =
+            plan.headers.get("connection").is_some_and(|it| it.eq_ignore_ascii_case("close"));
+        let keep_for = patience(&headers).min(call.pool.settings.idle_timeout);
+        let keep_for = (head.keep_alive && !asked_to_close).then_some(keep_for);
+        let is_redirect = plan.follow(head.status, &headers)?;
+        let mut body = Vec::new();
+        if !is_redirect {
+            if let Framing::Length(length) = head.framing
+                && !call.is_streamed()
+            {
+                if length > plan.answer_limit {
+                    return Err(too_large(plan.answer_limit));
+                }
+                body.try_reserve_exact(length as usize)?;
+            }
+            call.take_head(Answer {
+                status: head.status,
+                headers,
+                url: plan.url.clone(),
+                body: (),
+            });
+        }
+        let (decoder, ends_at_close) =
+            (BodyDecoder::new(head.framing, u64::MAX), head.framing == Framing::UntilClose);
+        Ok(Incoming { decoder, ends_at_close, body, keep_for, is_redirect })
+    }
+
+    /// Ends the call, or sends it on its way again.
+    pub fn conclude(self, end: End, was_reused: bool) {
+        let call = self.call;
+        call.connection.set(None);
+        match (end, self.incoming) {
+            (End::Answered { .. }, Some(Incoming { is_redirect: true, .. })) => {
+                call.pool.dispatch(call.clone())
+            }
+            (End::Answered { .. }, incoming) => {
+                call.finish(incoming.map(|it| it.body).unwrap_or_default())
+            }
+            // The upstream probably closed it as idle, just as it was used.
+            (End::Lost(_), _)
+                if was_reused && !self.has_heard && call.plan.borrow().may_repeat() =>
+            {
+                call.pool.dispatch_afresh(call.clone());
+            }
+            (End::Lost(error) | End::Failed(error), _) => call.fail(error),
+        }
+    }
+}
+
+/// How long the upstream keeps an idle connection, less a margin for a request on its way.
+fn patience(headers: &Headers) -> Duration {
+    let seconds = headers.get_all("keep-alive").flat_map(list).find_map(|parameter| {
+        let (name, value) = str::from_utf8(parameter).ok()?.split_once('=')?;
+        name.eq_ignore_ascii_case("timeout").then(|| value.parse::<u64>().ok())?
+    });
+    seconds
+        .map(Duration::from_secs)
+        .map_or(Duration::MAX, |all| all - (all / 2).min(Duration::from_secs(1)))
+}
+
+fn lost(error: io::Error) -> End {
+    End::Lost(error.into())
+}
+
+fn cut_short() -> End {
+    End::Lost(Error::new("the connection closed before the answer was complete"))
+}
+
+fn too_large(limit: u64) -> Error {
+    Error::new(format!(
+        "the answer is larger than {limit} bytes: use `open`, or raise `answer_limit`"
+    ))
+}

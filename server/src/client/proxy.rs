@@ -1,0 +1,129 @@
+//! Passing a request to an upstream, and its answer back (RFC 9110 7.6).
+
+use super::call::Taker;
+use super::request::{Outgoing, Plan};
+use super::{Client, ClientRequest};
+use crate::codec::list;
+use crate::{Body, Error, ErrorKind, Request, Response, Result};
+use percent_encoding::percent_decode_str;
+
+/// Fields that concern one connection, besides those that `Connection` names.
+const HOP_BY_HOP: [&str; 9] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+/// Fields of a request that are written anew, or that an upstream would take for a proxy's word.
+const REPLACED: [&str; 6] = ["content-length", "expect", "forwarded", "host", "proxy", "x-real-ip"];
+
+impl Client {
+    /// Begins a copy of `request` for `upstream`, whose path, if it has one, comes before the
+    /// request's. On a route that [streams](crate::Route::stream_body) its body, so does the copy.
+    ///
+    /// `Host` is the upstream's. `X-Forwarded-For`, `-Proto` and `-Host` say what this server
+    /// [believes](crate::App::trust_proxy), in place of whatever the client sent. Redirects are not
+    /// followed. A path with a `..` segment, which could lead out of the route, fails with 400.
+    #[track_caller]
+    pub fn forward(&self, request: &Request, upstream: impl AsRef<str>) -> ClientRequest {
+        self.request(request.method(), upstream).redirects(0).change(|plan| plan.copy(request))
+    }
+}
+
+impl Plan {
+    fn copy(&mut self, request: &Request) -> Result<()> {
+        let path = Vec::from_iter(percent_decode_str(request.path()));
+        // Some servers take a backslash for a slash, and ignore what follows a semicolon.
+        if !path.starts_with(b"/")
+            || path.split(|byte| b"/\\;".contains(byte)).any(|part| part == b"..")
+        {
+            return Err(Error::with_status(400, "the path cannot have a `..` segment"));
+        }
+        let query = request.query_string().map_or(["", ""], |query| ["?", query]);
+        self.forwarded = Some([request.path(), query[0], query[1]].concat());
+
+        let has_own_credentials = self.headers.get("authorization").is_some();
+        let is_replaced = |name: &str| {
+            // Servers in the manner of CGI read an underscore as a dash.
+            let name = name.to_ascii_lowercase().replace('_', "-");
+            REPLACED.contains(&&*name)
+                || name.starts_with("x-forwarded-")
+                || (has_own_credentials && name == "authorization")
+        };
+        let fields = end_to_end(|| request.headers()).filter(|(name, _)| !is_replaced(name));
+        fields.for_each(|(name, value)| self.headers.push(name, value));
+        let client = request.client_ip().map(|address| address.to_string());
+        let reports = [
+            ("x-forwarded-for", client.as_deref()),
+            ("x-forwarded-host", request.host()),
+            ("x-forwarded-proto", Some(request.scheme())),
+        ];
+        for (name, value) in reports {
+            value.inspect(|value| self.headers.push(name, value.as_bytes()));
+        }
+
+        self.stated_length =
+            request.header("content-length").and_then(|length| length.parse().ok());
+        let has_body =
+            self.stated_length.map_or(request.header("transfer-encoding").is_some(), |n| n > 0);
+        self.body = match request.route.streams_body && has_body {
+            true => Outgoing::Stream(Some(request.stream())),
+            false => Outgoing::Whole(request.bytes()),
+        };
+        Ok(())
+    }
+}
+
+impl ClientRequest {
+    /// Takes `prefix` off the front of a [forwarded](Client::forward) path, if it is there.
+    pub fn strip_prefix(self, prefix: &str) -> Self {
+        self.set(|Plan { forwarded, .. }| {
+            let rest = forwarded
+                .as_deref()
+                .and_then(|target| target.strip_prefix(prefix.trim_end_matches('/')));
+            match rest {
+                Some(rest) if rest.starts_with('/') => *forwarded = Some(rest.into()),
+                Some(rest) if rest.is_empty() || rest.starts_with('?') => {
+                    *forwarded = Some(format!("/{rest}"))
+                }
+                _ => {}
+            }
+        })
+    }
+
+    /// Sends the request, and answers `response` with the upstream's status, headers and body, at
+    /// the pace of its client. If that client leaves, the upstream's connection is closed.
+    #[track_caller]
+    pub fn relay(self, response: Response) {
+        let (answer, call) = self.start(Taker::Head);
+        if let Some(call) = call.as_ref().map(std::rc::Rc::downgrade) {
+            let left = || Error::of_kind(ErrorKind::Closed, "the client has left");
+            response
+                .on_close(move |_| call.upgrade().into_iter().for_each(|call| call.fail(left())));
+        }
+        answer.on_ok(|answer| {
+            let response = response.status(answer.status).change(|reply| {
+                end_to_end(|| answer.headers.iter())
+                    .try_for_each(|(name, value)| reply.append_parsed(name, value))
+            });
+            response.send(Body::untyped(answer.body));
+        });
+    }
+}
+
+fn end_to_end<'a, I: Iterator<Item = (&'a str, &'a [u8])>>(
+    fields: impl Fn() -> I,
+) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+    let options = fields().filter(|(name, _)| name.eq_ignore_ascii_case("connection"));
+    let named = Vec::from_iter(options.flat_map(|(_, value)| list(value)));
+    fields().filter(move |(name, _)| {
+        let mut dropped =
+            HOP_BY_HOP.iter().map(|name| name.as_bytes()).chain(named.iter().copied());
+        !dropped.any(|dropped| dropped.eq_ignore_ascii_case(name.as_bytes()))
+    })
+}

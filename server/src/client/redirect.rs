@@ -1,0 +1,52 @@
+//! Following a redirect (RFC 9110 15.4).
+
+use super::request::{Outgoing, Plan};
+use crate::message::Headers;
+use crate::{Error, Result};
+use bytes::Bytes;
+use url::Position;
+
+impl Plan {
+    /// Becomes the request that this answer asks for, and returns whether it did.
+    pub fn follow(&mut self, status: u16, headers: &Headers) -> Result<bool> {
+        let keeps_body = match status {
+            301 | 302 => &*self.method != "POST",
+            303 => false,
+            307 | 308 => true,
+            _ => return Ok(false),
+        };
+        let can_follow =
+            self.redirects > 0 && (!keeps_body || matches!(self.body, Outgoing::Whole(_)));
+        let Some(location) = headers.get("location").filter(|_| can_follow) else {
+            return Ok(false);
+        };
+        if self.followed == self.redirects {
+            return Err(Error::new(format!("there are more than {} redirects", self.followed)));
+        }
+        let url =
+            self.url.join(location).map_err(|error| Error::new(error).context("bad redirect"))?;
+        if !["https", self.url.scheme()].contains(&url.scheme()) {
+            let (from, to) = (self.url.scheme(), url.scheme());
+            return Err(Error::new(format!("a redirect from {from} to {to} is not followed")));
+        }
+
+        if &url[..Position::AfterPort] != self.origin() {
+            self.headers.retain(cannot_be_a_credential);
+        }
+        if !keeps_body {
+            self.headers.retain(|name| !name.starts_with("content-"));
+            self.body = Outgoing::Whole(Bytes::new());
+            self.method = if &*self.method == "HEAD" { "HEAD" } else { "GET" }.into();
+        }
+        (self.url, self.forwarded, self.followed) = (url, None, self.followed + 1);
+        self.take_credentials_from_url();
+        Ok(true)
+    }
+}
+
+/// Keys go by many names, so it is the harmless fields that are listed.
+fn cannot_be_a_credential(name: &str) -> bool {
+    matches!(name, "accept" | "range" | "user-agent")
+        || name.starts_with("accept-")
+        || name.starts_with("content-")
+}

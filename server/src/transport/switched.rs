@@ -1,0 +1,42 @@
+//! A connection that has left HTTP for another protocol.
+
+use super::Service;
+use super::service::Account;
+use crate::message::{Protocol, Turn};
+use crate::metrics::Ending;
+use crate::net::Socket;
+use crate::time::Time;
+
+pub(super) struct Switched {
+    protocol: Box<dyn Protocol>,
+    pub account: Account,
+}
+
+impl Switched {
+    pub fn new(mut protocol: Box<dyn Protocol>, input: &[u8]) -> Box<Self> {
+        protocol.begin(input);
+        Box::new(Self { protocol, account: Account::default() })
+    }
+
+    /// Does a turn's work, and gives the next deadline.
+    #[inline(never)]
+    pub fn serve(
+        &mut self,
+        socket: &mut Socket,
+        is_overdue: bool,
+        service: &Service,
+    ) -> Result<Time, Ending> {
+        let mut turn = Turn {
+            socket,
+            limits: &service.limits,
+            stats: &service.stats,
+            is_shutting_down: service.is_closing(),
+            is_overdue,
+            has_progressed: false,
+        };
+        let deadline = self.protocol.serve(&mut turn)?;
+        service.charge(&mut self.account, self.protocol.buffered_bytes(), turn.has_progressed);
+        service.sweep_by(deadline);
+        Ok(deadline)
+    }
+}

@@ -1,0 +1,143 @@
+//! Frames to messages and back, by tungstenite. Nothing here has a socket or a clock.
+
+use super::message::{Close, Message, Payload};
+use bytes::Bytes;
+use std::cell::Cell;
+use std::io::{self, Cursor, Read, Write};
+use tungstenite::protocol::frame::FrameHeader;
+use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
+use tungstenite::protocol::{Role, WebSocketConfig, WebSocketContext};
+
+/// tungstenite zeroes this much before each read, and a small message keeps this much alive.
+const STEP: usize = 4 << 10;
+const CONTROL_LIMIT: usize = 125;
+
+thread_local! {
+    static SPARE: Cell<Option<Box<WebSocketContext>>> = const { Cell::new(None) };
+}
+
+pub(super) enum Received {
+    Message(Message),
+    Ping(Bytes),
+    Close(Close),
+    /// A pong, or part of a message.
+    Other,
+}
+
+/// tungstenite's context keeps its buffer for ever, so a socket borrows one only while a message is
+/// arriving. Giving it a frame at a time is what shows when that is.
+#[derive(Default)]
+pub(super) struct Decoder {
+    context: Option<Box<WebSocketContext>>,
+    frame_left: u64,
+    is_amid_fragments: bool,
+    /// What the context has been given since it was borrowed.
+    held: usize,
+}
+
+impl Decoder {
+    /// Takes a frame, or part of one, from the front of `input`. `None` asks for more input, after
+    /// what is left. An error is how to close.
+    pub fn next(&mut self, input: &mut &[u8], limit: usize) -> Result<Option<Received>, Close> {
+        if self.frame_left == 0 {
+            let mut cursor = Cursor::new(*input);
+            let Some((header, length)) = FrameHeader::parse(&mut cursor).map_err(refusal)? else {
+                return Ok(None);
+            };
+            self.frame_left = length.saturating_add(cursor.position());
+            if matches!(header.opcode, OpCode::Data(_)) {
+                self.is_amid_fragments = !header.is_final;
+            }
+        } else if input.is_empty() {
+            return Ok(None);
+        }
+        let (piece, rest) = input.split_at(self.frame_left.min(input.len() as u64) as usize);
+        (*input, self.frame_left) = (rest, self.frame_left - piece.len() as u64);
+        self.held += piece.len();
+
+        let context = self.context.get_or_insert_with(|| borrow_context(limit));
+        let received = match context.read(&mut Feed(piece)) {
+            Ok(tungstenite::Message::Text(text)) => Received::Message(Message(Payload::Text(text))),
+            Ok(tungstenite::Message::Binary(bytes)) => Received::Message(bytes.into()),
+            Ok(tungstenite::Message::Ping(payload)) => Received::Ping(payload),
+            Ok(tungstenite::Message::Close(frame)) => {
+                return Ok(Some(Received::Close(Close::of(frame))));
+            }
+            Ok(_) | Err(tungstenite::Error::Io(_)) => Received::Other,
+            Err(error) => return Err(refusal(error)),
+        };
+        if self.frame_left == 0 && !self.is_amid_fragments {
+            // A buffer that has grown would be kept alive by the small messages cut from it.
+            SPARE.set(self.context.take().filter(|_| self.held <= STEP));
+            self.held = 0;
+        }
+        Ok(Some(received))
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.held
+    }
+}
+
+fn borrow_context(limit: usize) -> Box<WebSocketContext> {
+    let mut context = SPARE.take().unwrap_or_else(|| {
+        let config = WebSocketConfig::default().read_buffer_size(STEP);
+        Box::new(WebSocketContext::new(Role::Server, Some(config)))
+    });
+    context.set_config(|config| {
+        config.max_message_size = Some(limit);
+        config.max_frame_size = Some(limit.max(CONTROL_LIMIT));
+    });
+    context
+}
+
+fn refusal(error: tungstenite::Error) -> Close {
+    match error {
+        tungstenite::Error::Utf8(_) => Close::new(1007, "text must be valid UTF-8"),
+        tungstenite::Error::Capacity(_) => Close::new(1009, "the message is too large"),
+        tungstenite::Error::Protocol(error) => Close::new(1002, error.to_string()),
+        error => Close::new(1002, error.to_string()),
+    }
+}
+
+/// Input that has come. What the context writes is dropped, since it may next serve another socket.
+struct Feed<'a>(&'a [u8]);
+
+impl Read for Feed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.0.is_empty() { Err(io::ErrorKind::WouldBlock.into()) } else { self.0.read(buffer) }
+    }
+}
+
+impl Write for Feed<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn encode_header(opcode: OpCode, length: usize, out: &mut Vec<u8>) {
+    let header = FrameHeader { opcode, ..FrameHeader::default() };
+    header.format(length as u64, out).expect("a Vec takes any write");
+}
+
+/// Writes what comes ahead of a message's contents.
+pub(super) fn encode_start(message: &Message, out: &mut Vec<u8>) {
+    let kind = if message.is_text() { Data::Text } else { Data::Binary };
+    encode_header(OpCode::Data(kind), message.bytes().len(), out);
+}
+
+pub(super) fn encode_control(kind: Control, payload: &[u8], out: &mut Vec<u8>) {
+    encode_header(OpCode::Control(kind), payload.len(), out);
+    out.extend_from_slice(payload);
+}
+
+/// The reason is cut to fit.
+pub(super) fn encode_close(Close { code, reason }: &Close, out: &mut Vec<u8>) {
+    let reason = &reason[..reason.floor_char_boundary(CONTROL_LIMIT - 2)];
+    let payload = [&code.to_be_bytes(), reason.as_bytes()].concat();
+    encode_control(Control::Close, if *code == Close::NO_CODE { &[] } else { &payload }, out);
+}

@@ -1,0 +1,111 @@
+use crate::{Error, Result};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tungstenite::Utf8Bytes;
+
+/// A whole message. Text converts into a text message, and bytes into a binary one. Clones share
+/// their contents.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message(pub(crate) Payload);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Payload {
+    Text(Utf8Bytes),
+    Binary(Bytes),
+}
+
+impl Message {
+    /// A text message of `value` as JSON.
+    #[track_caller]
+    pub fn from_json<T: Serialize + ?Sized>(value: &T) -> Result<Self> {
+        Ok(serde_json::to_string(value)?.into())
+    }
+
+    /// Whether it is text.
+    pub fn is_text(&self) -> bool {
+        matches!(self.0, Payload::Text(_))
+    }
+
+    /// The contents, of either kind.
+    pub fn bytes(&self) -> &[u8] {
+        match &self.0 {
+            Payload::Text(text) => text.as_bytes(),
+            Payload::Binary(bytes) => bytes,
+        }
+    }
+
+    /// The contents, to keep.
+    pub fn into_bytes(self) -> Bytes {
+        match self.0 {
+            Payload::Text(text) => text.into(),
+            Payload::Binary(bytes) => bytes,
+        }
+    }
+
+    /// The text.
+    ///
+    /// # Errors
+    /// If the message is binary. Returned from `on_message`, that closes the socket with 1003.
+    #[track_caller]
+    pub fn text(&self) -> Result<&str> {
+        match &self.0 {
+            Payload::Text(text) => Ok(text),
+            Payload::Binary(_) => Err(Error::with_status(415, "the message must be text")),
+        }
+    }
+
+    /// The contents as JSON.
+    ///
+    /// # Errors
+    /// With the field and the cause. Returned from `on_message`, that closes the socket with 1008.
+    #[track_caller]
+    pub fn json<'s, T: Deserialize<'s>>(&'s self) -> Result<T> {
+        match self.text().or_else(|_| str::from_utf8(self.bytes())) {
+            Ok(text) => crate::input::from_json(text),
+            Err(_) => Err(Error::with_status(400, "the message is not valid UTF-8")),
+        }
+    }
+}
+
+macro_rules! message_from {
+    ($($from:ty => $kind:ident($convert:expr),)*) => {$(
+        impl From<$from> for Message {
+            fn from(contents: $from) -> Self {
+                Self(Payload::$kind($convert(contents)))
+            }
+        }
+    )*};
+}
+
+message_from! {
+    &str => Text(Utf8Bytes::from),
+    &String => Text(Utf8Bytes::from),
+    String => Text(Utf8Bytes::from),
+    &[u8] => Binary(Bytes::copy_from_slice),
+    Vec<u8> => Binary(Bytes::from),
+    Bytes => Binary(std::convert::identity),
+}
+
+/// How a WebSocket ended: what the side that closed first said.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Close {
+    /// A code of RFC 6455 7.4. It is 1005 if none was given, and 1006 if the connection was lost,
+    /// timed out or was cut, or never opened.
+    pub code: u16,
+    /// The reason, which may be empty.
+    pub reason: String,
+}
+
+impl Close {
+    pub(crate) const NO_CODE: u16 = 1005;
+    pub(crate) const LOST: u16 = 1006;
+
+    pub(crate) fn new(code: u16, reason: impl Into<String>) -> Self {
+        Self { code, reason: reason.into() }
+    }
+
+    pub(crate) fn of(frame: Option<tungstenite::protocol::CloseFrame>) -> Self {
+        frame.map_or(Self::new(Self::NO_CODE, ""), |it| Self::new(it.code.into(), &*it.reason))
+    }
+}

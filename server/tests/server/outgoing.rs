@@ -1,0 +1,348 @@
+use crate::*;
+use rondel::client::{self, Client};
+use rondel::net::{self, Stream};
+
+const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+
+/// An upstream that gives each whole head to `reply`, with the connection's number and the request's
+/// number on it. It returns the URL.
+fn scripted(reply: impl Fn(&str, (u32, u32), &Writer) + 'static) -> String {
+    let (reply, mut connections) = (Rc::new(reply), 0..);
+    let listener = net::listen("127.0.0.1:0", move |Stream { reader, writer, .. }| {
+        let (reply, connection, mut requests) = (reply.clone(), connections.next().unwrap(), 0..);
+        let mut text = String::new();
+        let flow = reader.on_data(move |chunk, _| {
+            text += &String::from_utf8_lossy(&chunk);
+            if text.contains("\r\n\r\n") {
+                reply(&std::mem::take(&mut text), (connection, requests.next().unwrap()), &writer);
+            }
+        });
+        flow.on_end(move |_| note(format!("closed:{connection}")));
+    });
+    format!("http://{}", listener.unwrap().local_addr().unwrap())
+}
+
+fn answering(bytes: &'static str) -> String {
+    scripted(move |_, _, writer| {
+        writer.write(bytes);
+        writer.end();
+    })
+}
+
+fn serve(app: App) -> String {
+    format!("http://{}", app.listen("127.0.0.1:0").unwrap().local_addr().unwrap())
+}
+
+fn text(request: client::ClientRequest) -> Result<String> {
+    Ok(request.send().wait()?.text()?.into())
+}
+
+fn failure(request: client::ClientRequest) -> Error {
+    request.send().wait().unwrap_err()
+}
+
+fn wait_for_note() -> String {
+    while NOTES.with_borrow(Vec::is_empty) {
+        reactor::run_once().unwrap();
+    }
+    notes()
+}
+
+#[test]
+fn every_framing_is_read_however_it_is_split() -> Result<()> {
+    let answers = [
+        "HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\nhello",
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: Chunked\r\n\r\n2;x\r\nhe\r\n3\r\nllo\r\n0\r\nA: b\r\n\r\n",
+        "HTTP/1.0 200\n\nhello",
+        "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early\r\nLink: a\r\n\r\nHTTP/1.1 200 OK\r\n\r\nhello",
+    ];
+    for (answer, size) in
+        answers.into_iter().flat_map(|answer| [(answer, 1), (answer, 7), (answer, 999)])
+    {
+        let url = scripted(move |_, _, writer| {
+            let writer = writer.clone();
+            spawn(async move {
+                for piece in answer.as_bytes().chunks(size) {
+                    writer.write(piece);
+                    offload(|| Ok(())).await?;
+                }
+                writer.end();
+                Ok(())
+            });
+        });
+        assert_eq!(text(client::get(&url))?, "hello");
+        assert_eq!(
+            client::get(&url).open().wait().and_then(|it| it.into_body().collect(9).wait())?,
+            b"hello"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bad_answer_is_a_502_that_names_the_cause_and_hides_the_query() {
+    let cases = [
+        ("", "closed before"),
+        ("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nshort", "closed before"),
+        ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n", "closed before"),
+        ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", "differ"),
+        ("HTTP/1.1 200 OK\r\nContent-Length: 11\r\n\r\n", "larger than 10"),
+        ("HTTP/1.1 200 OK\r\n\r\n12345678901", "larger than 10"),
+        ("HTTP/1.1 101 Switching\r\n\r\n", "switched"),
+        ("SSH-2.0\r\n", "not HTTP"),
+    ];
+    for (answer, cause) in cases {
+        let error = failure(client::get(answering(answer)).query("key", "secret").answer_limit(10));
+        assert!(
+            error.to_string().contains(cause) && !format!("{error:?}").contains("secret"),
+            "{error}"
+        );
+        assert_eq!((error.status(), error.site().file()), (Some(502), file!()));
+    }
+}
+
+#[test]
+fn users_text_stays_text() -> Result<()> {
+    let url = scripted(|request, _, writer| {
+        writer.write(format!(
+            "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{request}",
+            request.len()
+        ));
+    });
+    let request = client::get(url.replace("//", "//al:p%40ss@") + "/a/")
+        .segment("../b?c%2e")
+        .query("q", "&=\r\n");
+    let sent = text(request)?;
+    assert!(
+        sent.starts_with("GET /a/..%2Fb%3Fc%252e?q=%26%3D%0D%0A HTTP/1.1\r\nhost: 127.0.0.1:"),
+        "{sent}"
+    );
+    assert!(sent.contains("authorization: Basic YWw6cEBzcw==\r\n"));
+    assert_eq!(failure(client::get(&url).segment("..")).status(), Some(400));
+    for request in [
+        client::get(&url).header("a", "b\r\nc: d"),
+        client::request("A B", &url),
+        client::get("localhost:80"),
+    ] {
+        assert_eq!(failure(request).site().file(), file!());
+    }
+    Ok(())
+}
+
+#[test]
+fn json_goes_both_ways_and_a_misfit_names_its_field() -> Result<()> {
+    #[derive(Debug, PartialEq, serde::Deserialize, serde::Serialize)]
+    struct Item {
+        count: u8,
+    }
+    let url = serve(basic_app());
+    let echo = || client::post(format!("{url}/echo"));
+    assert_eq!(echo().json(&Item { count: 3 }).fetch::<Item>().wait()?, Item { count: 3 });
+    let misfit = echo().body("\u{feff}{\"count\":300}").fetch::<Item>().wait().unwrap_err();
+    assert!(misfit.to_string().contains("count: invalid value") && misfit.status() == Some(502));
+    let missing = client::get(&url).fetch::<Item>().wait().unwrap_err();
+    assert!(missing.to_string().ends_with("the status is 404"));
+    let latin = scripted(|_, _, writer| {
+        writer.write(&b"HTTP/1.1 200 OK\r\nContent-Type: text/plain; Charset=ISO-8859-1\r\nContent-Length: 1\r\n\r\n\xe9"[..]);
+    });
+    assert_eq!(text(client::get(latin))?, "é");
+    Ok(())
+}
+
+#[test]
+fn connections_are_shared_within_their_limit() -> Result<()> {
+    let url = scripted(|_, (connection, _), writer| {
+        note(connection);
+        writer.write(OK);
+    });
+    let client = Client::new().limits(2, 8);
+    let answers = Promise::all((0..10).map(|_| client.get(&url).send()));
+    assert_eq!(failure(client.get(&url)).kind(), ErrorKind::Busy);
+    assert_eq!(answers.wait()?.len(), 10);
+    assert!(notes().split(' ').all(|connection| connection < "2"));
+    drop(client);
+    assert!(wait_for_note().starts_with("closed:"));
+    Ok(())
+}
+
+#[test]
+fn a_connection_is_not_kept_after_doubt() -> Result<()> {
+    let answers = [
+        "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nokHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nno",
+        "HTTP/1.1 200 OK\r\nConnection: Close\r\nContent-Length: 2\r\n\r\nok",
+        "HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\nok",
+        "HTTP/1.1 200 OK\r\nKeep-Alive: timeout=0\r\nContent-Length: 2\r\n\r\nok",
+    ];
+    for answer in answers {
+        let url = scripted(move |_, (_, request), writer| {
+            _ = writer.write(if request == 0 { answer } else { "?" })
+        });
+        assert_eq!([text(client::post(&url))?, text(client::post(&url))?], ["ok", "ok"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn only_an_idempotent_request_is_tried_again_on_a_stale_connection() -> Result<()> {
+    let url = scripted(|request, (_, number), writer| {
+        note(&request[..3]);
+        if number == 0 { _ = writer.write(OK) } else { writer.end() }
+    });
+    assert_eq!([text(client::get(&url))?, text(client::request("PUT", &url))?], ["ok", "ok"]);
+    assert_eq!(failure(client::post(&url)).status(), Some(502));
+    assert_eq!(
+        Vec::from_iter(notes().split(' ').filter(|it| it.len() == 3)),
+        ["GET", "PUT", "PUT", "POS"]
+    );
+    Ok(())
+}
+
+#[test]
+fn silence_ends_at_the_deadline_and_frees_the_connection() -> Result<()> {
+    let url = scripted(|_, (connection, _), writer| {
+        _ = writer.write(["", "HTTP/1.1 200 OK\r\n\r\na", OK][connection as usize])
+    });
+    let (client, limit) = (Client::new().limits(1, 1), Duration::from_millis(200));
+    assert_eq!(failure(client.get(&url).timeout(limit)).kind(), ErrorKind::TimedOut);
+    let body = client.get(&url).timeout(limit).open().wait()?.into_body();
+    assert_eq!(body.collect(9).wait().unwrap_err().kind(), ErrorKind::TimedOut);
+    assert_eq!(text(client.get(&url))?, "ok");
+    Ok(())
+}
+
+#[test]
+fn redirects_keep_credentials_only_within_an_origin() -> Result<()> {
+    let app = || {
+        let mut app = App::new();
+        app.any("/to/{status}", |req, res| {
+            res.status(req.param("status")?).redirect(&req.query_value("url").unwrap_or("".into()));
+            Ok(())
+        });
+        app.any("/show", |req, res| {
+            let has = ["authorization", "cookie", "x-api-key", "accept"]
+                .map(|name| req.header(name).unwrap_or("-"));
+            req.text().map(|body| res.send(format!("{} {} {body}", req.method(), has.concat())))
+        });
+        app
+    };
+    let (home, away) = (serve(app()), serve(app()) + "/show");
+    let request = |status: u16, to: &str| {
+        let request = client::post(format!("{home}/to/{status}")).query("url", to).body("body");
+        request
+            .header("Authorization", "a")
+            .header("Cookie", "c")
+            .header("X-Api-Key", "k")
+            .header("Accept", "*")
+    };
+    assert_eq!(text(request(307, "/show"))?, "POST ack* body");
+    assert_eq!(text(request(302, "../show"))?, "GET ack* ");
+    assert_eq!(text(request(308, &away))?, "POST ---* body");
+    assert_eq!(text(request(303, &away))?, "GET ---* ");
+    assert_eq!(request(302, "/show").redirects(0).send().wait()?.status(), 302);
+    let stream = stream::Reader::from(Bytes::from("once"));
+    assert_eq!(request(307, "/show").body(stream).send().wait()?.status(), 307);
+    assert!(failure(request(307, "")).to_string().ends_with("more than 10 redirects"));
+    assert!(failure(request(302, "file:///etc/passwd")).to_string().ends_with("not followed"));
+    Ok(())
+}
+
+fn proxy(upstream: String) -> String {
+    let mut app = App::new();
+    app.any("/api/{*rest}", move |req, res| {
+        client::forward(req, &upstream).strip_prefix("/api").relay(res)
+    })
+    .stream_body(u64::MAX);
+    serve(app) + "/api"
+}
+
+#[test]
+fn a_proxy_passes_on_only_what_is_end_to_end() -> Result<()> {
+    let url = proxy(
+        scripted(|request, _, writer| {
+            let fields = "Connection: x-hop\r\nX-Hop: 1\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\nLocation: /x";
+            writer.write(format!(
+                "HTTP/1.1 302 Found\r\n{fields}\r\nContent-Length: {}\r\n\r\n{request}",
+                request.len()
+            ));
+        }) + "/base",
+    );
+    let request = client::get(format!("{url}/a%2Fb?c=%20"))
+        .header("connection", "X-Private")
+        .header("x-private", "1");
+    let answer = request
+        .header("x-forwarded-for", "10.9.9.9")
+        .header("x_real_ip", "10.9.9.9")
+        .redirects(0)
+        .send()
+        .wait()?;
+    let names = Vec::from_iter(answer.headers().map(|(name, _)| name));
+    assert_eq!(
+        (answer.status(), names.join(" ")),
+        (302, "set-cookie set-cookie location date content-length".into())
+    );
+    let sent = answer.text()?;
+    assert!(
+        sent.starts_with("GET /base/a%2Fb?c=%20 HTTP/1.1\r\n")
+            && sent.contains("x-forwarded-for: 127.0.0.1\r\n")
+    );
+    assert!(!["private", "10.9", "transfer-encoding"].iter().any(|it| sent.contains(it)), "{sent}");
+    assert_eq!(client::get(format!("{url}/%2e%2E%2fadmin")).send().wait()?.status(), 400);
+    Ok(())
+}
+
+#[test]
+fn a_proxy_holds_back_a_source_that_outruns_its_reader() -> Result<()> {
+    const TOTAL: usize = 64 << 20;
+    let mut upstream = App::new();
+    upstream.post("/", |req, res| res.send(req.stream())).stream_body(u64::MAX);
+    let (url, written) = (proxy(serve(upstream)), Rc::new(Cell::new(0)));
+    let ((writer, body), count) = (stream::pipe(), written.clone());
+    writer.on_drain(move |writer| match count.replace(count.get() + (1 << 17)) {
+        TOTAL => writer.end(),
+        _ => _ = writer.write(vec![b'x'; 1 << 17]),
+    });
+    let answer = client::post(format!("{url}/")).body(body).open().wait()?;
+    TestClock::start().advance(seconds(1))?;
+    assert!(written.get() < TOTAL);
+    assert_eq!(answer.into_body().fold(0, |length, chunk| Ok(length + chunk.len())).wait()?, TOTAL);
+    Ok(())
+}
+
+#[test]
+fn a_proxy_reports_a_dead_upstream_and_leaves_when_its_client_does() -> Result<()> {
+    assert_eq!(client::get(proxy(answering("")) + "/").send().wait()?.status(), 502);
+    let cut = proxy(answering("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n"));
+    assert!(client::get(cut + "/").send().wait().is_err());
+    let _ = std::iter::repeat_with(|| reactor::run_nowait()).take(9).count();
+    notes();
+
+    let endless = proxy(scripted(|_, _, writer| {
+        writer.write("HTTP/1.1 200 OK\r\n\r\n");
+        writer.on_drain(|writer| _ = writer.write(vec![0; 1 << 17]));
+    }));
+    drop(client::get(endless + "/").open().wait()?);
+    assert_eq!(wait_for_note(), "closed:0");
+    Ok(())
+}
+
+#[test]
+fn a_refusal_during_an_upload_is_the_answer() -> Result<()> {
+    let url = serve(basic_app()) + "/echo";
+    assert_eq!(client::post(url).body(vec![0; 32 << 20]).send().wait()?.status(), 413);
+    Ok(())
+}
+
+#[test]
+fn an_idle_connection_does_not_keep_the_loop_alive() -> Result<()> {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let url = format!("http://{}", listener.local_addr()?);
+    let upstream = std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept()?;
+        std::io::Read::read(&mut stream, &mut [0; 999])?;
+        std::io::Write::write_all(&mut stream, OK.as_bytes()).map(|()| stream)
+    });
+    assert_eq!(text(client::get(url))?, "ok");
+    let _still_open = upstream.join().unwrap()?;
+    assert!(!reactor::run_nowait()?);
+    Ok(())
+}
