@@ -24,16 +24,21 @@ impl Answer {
 }
 
 /// One connection to a port of 127.0.0.1.
-pub struct Client(BufReader<TcpStream>);
+pub struct Client<S = TcpStream>(BufReader<S>);
+
+/// Connects to a port of 127.0.0.1. Any later wait of 30 seconds is an error.
+pub fn socket(port: u16) -> Result<TcpStream> {
+    let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+    stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+    stream.set_write_timeout(Some(Duration::from_secs(30)))?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
 
 impl Client {
-    /// Connects. Any later wait of 30 seconds is an error.
+    /// Connects, as [`socket`] does.
     pub fn connect(port: u16) -> Result<Self> {
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
-        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-        stream.set_write_timeout(Some(Duration::from_secs(30)))?;
-        stream.set_nodelay(true)?;
-        Ok(Self(BufReader::with_capacity(4096, stream)))
+        socket(port).map(Self::over)
     }
 
     /// The socket.
@@ -41,20 +46,32 @@ impl Client {
         self.0.get_ref()
     }
 
+    /// Closes the connection with a reset.
+    pub fn reset(self) -> Result<()> {
+        Ok(socket2::SockRef::from(self.socket()).set_linger(Some(Duration::ZERO))?)
+    }
+}
+
+impl<S: Read + Write> Client<S> {
+    /// Speaks over any stream.
+    pub fn over(stream: S) -> Self {
+        Self(BufReader::with_capacity(4096, stream))
+    }
+
     /// Sends these bytes.
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
-        Ok(self.socket().write_all(bytes.as_ref())?)
+        Ok(self.0.get_mut().write_all(bytes.as_ref())?)
+    }
+
+    /// Sends a request, and reads its answer.
+    pub fn exchange(&mut self, request: impl AsRef<[u8]>) -> Result<Answer> {
+        self.send(request)?;
+        self.receive()
     }
 
     /// Sends a GET, and reads its answer.
     pub fn get(&mut self, target: &str) -> Result<Answer> {
-        self.send(request("GET", target, "", ""))?;
-        self.receive()
-    }
-
-    /// Closes the connection with a reset.
-    pub fn reset(self) -> Result<()> {
-        Ok(socket2::SockRef::from(self.socket()).set_linger(Some(Duration::ZERO))?)
+        self.exchange(request("GET", target, "", ""))
     }
 
     /// Reads the next answer.

@@ -19,6 +19,14 @@ impl Metrics {
         })
     }
 
+    /// How much each series has grown since an earlier scrape.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let before = std::collections::HashMap::<_, _>::from_iter(earlier.series(""));
+        let growth =
+            |(name, value)| format!("{name} {}\n", value - before.get(name).unwrap_or(&0.0));
+        Self(self.series("").map(growth).collect())
+    }
+
     /// The sum of the series that begin with `prefix`.
     pub fn sum(&self, prefix: &str) -> f64 {
         self.series(prefix).fold(0.0, |sum, (_, value)| sum + value)

@@ -143,6 +143,25 @@ pub fn build_testbed() -> Result<PathBuf> {
     Ok(build("loadtest/Cargo.toml", "target", &["--bin", "testbed"])?.join("testbed"))
 }
 
+/// Runs a scenario of `outside/browser.mjs` in Chromium.
+pub fn browse(arguments: &[&str]) -> Result<()> {
+    output(
+        Command::new("node").arg(workspace().join("loadtest/outside/browser.mjs")).args(arguments),
+    )
+    .map(drop)
+}
+
+/// Keeps this thread on one core.
+pub fn stay_on_core(core: usize) -> Result<()> {
+    output(Command::new("taskset").args([
+        "--pid",
+        "--cpu-list",
+        &core.to_string(),
+        &std::process::id().to_string(),
+    ]))
+    .map(drop)
+}
+
 /// A command that runs `program` on one core.
 pub fn pinned(core: usize, program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new("taskset");

@@ -10,8 +10,8 @@ use std::time::Duration;
 pub struct Load {
     /// Where it connects.
     pub url: String,
-    /// The bytes of one write, which may be several requests; `None` for a GET of the URL.
-    pub requests: Option<String>,
+    /// The bytes of each write in turn, which may be several requests; none for a GET of the URL.
+    pub requests: Vec<String>,
     /// How many connections it keeps.
     pub connections: usize,
     /// For how long.
@@ -28,7 +28,7 @@ pub struct Report {
     /// Socket errors, timeouts and statuses from 400 up.
     pub errors: u64,
     /// Latency at 50, 99 and 99.9 percent.
-    pub latency: [Duration; 3],
+    pub latency: Option<[Duration; 3]>,
 }
 
 /// wrk's own report rounds its figures, and has no 99.9th percentile.
@@ -41,7 +41,7 @@ impl Load {
     pub fn of(port: u16, target: &str, connections: usize, seconds: u64) -> Self {
         Self {
             url: format!("http://127.0.0.1:{port}{target}"),
-            requests: None,
+            requests: Vec::new(),
             connections,
             seconds,
         }
@@ -55,10 +55,17 @@ impl Load {
     /// Runs wrk through this command, which ends with its name.
     pub fn run_as(&self, mut wrk: Command) -> Result<Report> {
         let mut script = String::from(PRINT_FIGURES);
-        if let Some(requests) = &self.requests {
+        script += &match &self.requests[..] {
+            [] => String::new(),
             // Replacing `format` keeps the request fixed, so wrk does not call Lua for each.
-            script += &format!("wrk.format = function() return {requests:?} end\n");
-        }
+            [only] => format!("wrk.format = function() return {only:?} end\n"),
+            many => {
+                let all = String::from_iter(many.iter().map(|request| format!("{request:?},")));
+                format!(
+                    "all, n = {{{all}}}, 0 request = function() n = n % #all + 1 return all[n] end\n"
+                )
+            }
+        };
         let file = tempfile::NamedTempFile::new()?;
         std::fs::write(&file, script)?;
         wrk.args(["--threads=1", "--timeout=10s", "--script"]).arg(file.path());
@@ -76,7 +83,7 @@ impl Load {
             requests: requests as u64,
             rate: requests / micros * 1e6,
             errors: errors as u64,
-            latency: [p50, p99, p999].map(|micros| Duration::from_micros(micros as u64)),
+            latency: Some([p50, p99, p999].map(|micros| Duration::from_micros(micros as u64))),
         })
     }
 }

@@ -96,7 +96,7 @@ pub use rondel_reactor::{
     Timer, fs, health, net, next_tick, offload, on_error, pool, queue_microtask, set_immediate,
     set_interval, set_timeout, signal, sleep, spawn, stream, time,
 };
-pub use routing::{Next, Route, Router};
+pub use routing::{Next, Route, Router, async_handler};
 pub use run::{run, run_loops, run_without_signals, shut_down};
 pub use state::State;
 pub use transport::Server;

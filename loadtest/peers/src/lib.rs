@@ -79,3 +79,24 @@ pub fn work(ms: u64) -> String {
     std::thread::sleep(std::time::Duration::from_millis(ms));
     ms.to_string()
 }
+
+/// A number from the environment.
+pub fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |text| text.parse().expect("the setting is a number"))
+}
+
+/// The headers that the five middlewares add, one each.
+pub const LAYERS: [&str; 5] = ["x-one", "x-two", "x-three", "x-four", "x-five"];
+
+/// TLS set up as Rondel's is, if the testbed's variables ask for it.
+pub fn tls() -> Option<rustls::ServerConfig> {
+    use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
+    use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+    let chain = CertificateDer::from_pem_file(std::env::var_os("TLS_CERT")?).unwrap();
+    let key = PrivateKeyDer::from_pem_file(std::env::var_os("TLS_KEY")?).unwrap();
+    let builder = rustls::ServerConfig::builder_with_provider(default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let mut config = builder.with_single_cert(vec![chain], key).unwrap();
+    (config.ticketer, config.send_tls13_tickets) = (Ticketer::new().unwrap(), 1);
+    Some(config)
+}

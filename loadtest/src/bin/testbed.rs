@@ -2,10 +2,13 @@
 //! `docs/performance.md` lists its settings.
 
 use rondel::admin::Admin;
+use rondel::client::{self, Client};
 use rondel::net::Bound;
+use rondel::stream::Reader;
+use rondel::websocket::Topics;
 use rondel::{
-    App, Bytes, Error, ErrorKind, Files, Request, Response, Result, dns, middleware, offload,
-    set_immediate, set_interval, set_timeout,
+    App, Broadcast, Bytes, Error, ErrorKind, Files, Request, Response, Result, Router, Tls,
+    async_handler, dns, middleware, offload, set_immediate, set_interval, set_timeout,
 };
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
@@ -13,6 +16,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::net::Ipv4Addr;
 use std::str::FromStr;
+use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -20,6 +24,11 @@ fn main() -> Result<()> {
     let socket = match listenfd::ListenFd::from_env().take_tcp_listener(0)? {
         Some(inherited) => inherited.into(),
         None => Bound::tcp((Ipv4Addr::LOCALHOST, setting("PORT")?.unwrap_or(8080)))?,
+    };
+    let socket = match (setting::<String>("TLS_CERT")?, setting::<String>("TLS_KEY")?) {
+        (Some(chain), Some(key)) => socket.tls(Tls::from_pem_files(chain, key)?),
+        (None, None) => socket,
+        _ => return Err(Error::new("set both TLS_CERT and TLS_KEY, or neither")),
     };
     if let Some(port) = setting("ADMIN_PORT")? {
         Admin::new().listen(port)?;
@@ -53,9 +62,14 @@ fn app(resolver: Option<dns::Resolver>) -> Result<App> {
         app.get("/resolve/{name}", move |req, res| resolve(&resolver, req, res));
     }
     answers(&mut app);
-    input(&mut app);
+    input(&mut app, setting("ROUTES")?.unwrap_or(200));
+    wrapped(&mut app);
     scheduling(&mut app);
     streams(&mut app);
+    broadcasts(&mut app);
+    if let Some(upstream) = setting::<String>("UPSTREAM")? {
+        gateway(&mut app, upstream)?;
+    }
     app.metrics("/metrics");
     Ok(app)
 }
@@ -79,7 +93,7 @@ fn answers(app: &mut App) {
     app.get("/drop", |_, _| ());
 }
 
-fn input(app: &mut App) {
+fn input(app: &mut App, routes: u32) {
     #[derive(Serialize)]
     struct Post<'a> {
         id: Cow<'a, str>,
@@ -101,7 +115,7 @@ fn input(app: &mut App) {
         });
         Ok(())
     });
-    for route in 0..200 {
+    for route in 0..routes {
         app.get(&format!("/r/{route}/items/{{id}}"), move |req, res| {
             req.param_str("id").map(|id| res.json(&Item { route, id }))
         });
@@ -156,7 +170,25 @@ fn total_order(req: &Request, res: Response) -> Result<()> {
     Ok(())
 }
 
+fn wrapped(app: &mut App) {
+    let mut layered = Router::new();
+    for name in ["x-one", "x-two", "x-three", "x-four", "x-five"] {
+        layered.wrap(move |req, res, next| next.run(req, res.header(name, "yes")));
+    }
+    layered.get("/", |_, res| res.send("Hello, World!"));
+    app.nest("/layered", layered);
+
+    let mut compressed = Router::new();
+    compressed.wrap(middleware::compression());
+    compressed.post("/", |req, res| res.header("content-type", "text/plain").send(req.bytes()));
+    app.nest("/gzip", compressed);
+}
+
 fn scheduling(app: &mut App) {
+    app.get("/async", async_handler(async |_, res| res.send("Hello, World!")));
+    app.get("/tokio", |_, res| {
+        rondel::on_tokio(async { Ok("bridged") }).on_ok(|text| res.send(text))
+    });
     app.get("/defer", |_, res| {
         set_immediate(|| res.send("deferred"));
     });
@@ -167,7 +199,7 @@ fn scheduling(app: &mut App) {
     });
     app.get("/work/{ms}", |req, res| {
         let ms = req.param("ms")?;
-        offload(move || Ok(hold(ms))).then(|number| number.map(|number| res.send(number)));
+        offload(move || Ok(hold(ms))).on_ok(|number| res.send(number));
         Ok(())
     });
     app.get("/block/{ms}", |req, res| {
@@ -176,7 +208,7 @@ fn scheduling(app: &mut App) {
             None => res.send(hold(ms)),
             Some("immediate") => _ = set_immediate(move || res.send(hold(ms))),
             Some("timer") => _ = set_timeout(Duration::ZERO, move || res.send(hold(ms))),
-            Some("pool") => offload(|| Ok(())).then(move |done| done.map(|()| res.send(hold(ms)))),
+            Some("pool") => offload(|| Ok(())).on_ok(move |()| res.send(hold(ms))),
             Some("close") => {
                 res.on_close(move |_| drop(hold(ms)));
                 res.send(ms.to_string());
@@ -196,9 +228,12 @@ fn hold(ms: u64) -> String {
 }
 
 fn streams(app: &mut App) {
-    app.post("/upload", |req, res| {
-        let length = req.stream().fold(0, |length, chunk| Ok(length + chunk.len()));
-        length.then(|length| length.map(|length| res.send(length.to_string())));
+    let measure = |body: Reader| body.fold(0, |length, chunk| Ok(length + chunk.len()));
+    app.post("/upload", move |req, res| measure(req.stream()).on_ok(|length| res.json(&length)))
+        .stream_body(u64::MAX);
+    app.post("/multipart", move |req, res| {
+        let form = req.multipart(move |file| measure(file.body));
+        form.on_ok(|form| res.json(&form.files.iter().sum::<usize>()));
     })
     .stream_body(u64::MAX);
 
@@ -245,6 +280,56 @@ fn streams(app: &mut App) {
         events.on_close(move || timer.clear());
         Ok(())
     });
+}
+
+fn broadcasts(app: &mut App) {
+    static TOPICS: Topics = Topics::new();
+    static FEED: LazyLock<Broadcast> = LazyLock::new(Broadcast::new);
+    app.get("/ws", |req, res| {
+        res.websocket(req)?.on_message(|socket, message| _ = socket.send(message));
+        Ok(())
+    });
+    app.get("/ws/room", |req, res| {
+        let socket = res.websocket(req)?;
+        TOPICS.subscribe("room", &socket);
+        socket.on_message(|_, message| TOPICS.publish("room", message));
+        Ok(())
+    });
+    app.get("/feed", |_, res| FEED.subscribe(res.events()));
+    app.post("/feed", |req, res| {
+        FEED.send(req.text()?);
+        res.status(204).end();
+        Ok(())
+    });
+}
+
+fn gateway(app: &mut App, upstream: String) -> Result<()> {
+    let mut client = Client::new();
+    if let Some(timeout) = setting("TIMEOUT_MS")? {
+        client = client.timeout(Duration::from_millis(timeout));
+    }
+    if let Some(authority) = setting::<String>("UPSTREAM_CA")? {
+        client = client.trust_pem_file(authority)?;
+    }
+    client.install();
+    let base = upstream.clone();
+    app.get(
+        "/fetch/{*path}",
+        async_handler(async move |req, res| {
+            let url = format!("{base}/{}", req.param_str("path")?);
+            for _ in 1..req.query_value("times").map_or(Ok(1), |times| times.parse())? {
+                client::get(&url).send().await?;
+            }
+            let answer = client::get(url).send().await?;
+            res.status(answer.status()).send(answer.into_body());
+            Ok(())
+        }),
+    );
+    app.any("/proxy/{*path}", move |req, res| {
+        client::forward(req, &upstream).strip_prefix("/proxy").relay(res)
+    })
+    .stream_body(u64::MAX);
+    Ok(())
 }
 
 fn resolve(resolver: &dns::Resolver, req: &Request, res: Response) -> Result<()> {

@@ -128,27 +128,36 @@ impl Task {
 /// tasks have taken 1,024 steps in one drain, it resumes in the next check phase.
 #[track_caller]
 pub fn spawn<T: 'static, O: Outcome<T>>(future: impl Future<Output = O> + 'static) -> Promise<T> {
-    let origin = Origin::here(Kind::Task);
-    let (promise, resolver) = Promise::with_origin(origin);
-    let future = async move {
-        let mut future = pin!(future);
-        let result = std::future::poll_fn(|cx| {
-            let step = panics::catch(|| Ok(future.as_mut().poll(cx).map(O::into_result)));
-            step.unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+    Origin::here(Kind::Task).spawn(future)
+}
+
+impl Origin {
+    /// As [`spawn`], for a future that was written elsewhere, at this origin.
+    pub fn spawn<T: 'static, O: Outcome<T>>(
+        self,
+        future: impl Future<Output = O> + 'static,
+    ) -> Promise<T> {
+        let (promise, resolver) = Promise::with_origin(self);
+        let future = async move {
+            let mut future = pin!(future);
+            let result = std::future::poll_fn(|cx| {
+                let step = panics::catch(|| Ok(future.as_mut().poll(cx).map(O::into_result)));
+                step.unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+            });
+            resolver.settle(result.await);
+        };
+        Loop::try_with(|this| {
+            let key = this.tasks.0.borrow_mut().insert_with_key(|key| {
+                let mailbox = this.remotes.mailbox.clone();
+                Rc::new(Task {
+                    origin: self,
+                    future: Cell::new(Some(Box::pin(future))),
+                    state: Cell::new(State::Waiting),
+                    address: Arc::new(Address { mailbox, key, in_mailbox: AtomicBool::new(false) }),
+                })
+            });
+            this.wake_task(key);
         });
-        resolver.settle(result.await);
-    };
-    Loop::try_with(|this| {
-        let key = this.tasks.0.borrow_mut().insert_with_key(|key| {
-            let mailbox = this.remotes.mailbox.clone();
-            Rc::new(Task {
-                origin,
-                future: Cell::new(Some(Box::pin(future))),
-                state: Cell::new(State::Waiting),
-                address: Arc::new(Address { mailbox, key, in_mailbox: AtomicBool::new(false) }),
-            })
-        });
-        this.wake_task(key);
-    });
-    promise
+        promise
+    }
 }

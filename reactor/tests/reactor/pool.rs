@@ -81,7 +81,7 @@ fn jobs_of_an_exclusive_value_keep_their_order_and_hold_one_thread() -> rondel_r
     value.offload(move |_| Ok(began.send(()).map(|()| wait.recv())??));
     has_begun.recv()?;
     let panic = value.offload::<()>(|_| panic!("in a job"));
-    (0..6).for_each(|number| _ = value.offload(move |all| Ok(all.extend([number]))));
+    (0..6).for_each(|number| _ = value.offload(move |all| Ok(*all.push_mut(number))));
     let all = value.offload(|all| Ok(all.clone()));
     assert_eq!(value.offload(|_| Ok(())).wait().unwrap_err().kind(), ErrorKind::Busy);
     offload(move || Ok(go.send(())?)).wait()?;

@@ -3,8 +3,10 @@
 mod chain;
 mod router;
 mod table;
+mod task;
 
 pub(crate) use chain::Endpoint;
 pub use chain::Next;
 pub use router::{Route, Router};
 pub(crate) use table::Table;
+pub use task::async_handler;

@@ -313,7 +313,7 @@ fn a_proxy_reports_a_dead_upstream_and_leaves_when_its_client_does() -> Result<(
     assert_eq!(client::get(proxy(answering("")) + "/").send().wait()?.status(), 502);
     let cut = proxy(answering("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n"));
     assert!(client::get(cut + "/").send().wait().is_err());
-    let _ = std::iter::repeat_with(|| reactor::run_nowait()).take(9).count();
+    TestClock::start().advance(Duration::ZERO)?;
     notes();
 
     let endless = proxy(scripted(|_, _, writer| {

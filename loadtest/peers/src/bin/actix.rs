@@ -1,11 +1,14 @@
-use actix_web::web::{self, Bytes, Form, Json, Path, PayloadConfig, Query};
-use actix_web::{App, HttpServer};
+use actix_web::middleware::DefaultHeaders;
+use actix_web::web::{self, Bytes, Form, Json, Path, Payload, PayloadConfig, Query};
+use actix_web::{App, HttpResponse, HttpServer};
+use futures_util::StreamExt;
 use peers::{Item, Order, Post, Search};
 use std::collections::BTreeMap;
 
 #[actix_web::main]
 async fn main() -> std::io::Result<()> {
     let app = || {
+        let [a, b, c, d, e] = peers::LAYERS.map(|name| DefaultHeaders::new().add((name, "yes")));
         let mut app = App::new()
             .app_data(PayloadConfig::new(1 << 20))
             .route("/plaintext", web::get().to(async || peers::HELLO))
@@ -17,6 +20,25 @@ async fn main() -> std::io::Result<()> {
             )
             .route("/orders", web::post().to(async |order: Json<Order>| Json(order.0.receipt())))
             .route("/echo", web::post().to(async |body: Bytes| body))
+            .route("/async", web::get().to(async || peers::HELLO))
+            .route(
+                "/upload",
+                web::post().to(async |body: Payload| {
+                    let length = body
+                        .fold(0, async |length, chunk| length + chunk.map_or(0, |it| it.len()))
+                        .await;
+                    HttpResponse::Ok().body(length.to_string())
+                }),
+            )
+            .service(
+                web::resource("/layered")
+                    .get(async || peers::HELLO)
+                    .wrap(a)
+                    .wrap(b)
+                    .wrap(c)
+                    .wrap(d)
+                    .wrap(e),
+            )
             .route(
                 "/form",
                 web::post().to(async |fields: Form<BTreeMap<String, String>>| Json(fields.0)),
@@ -39,5 +61,9 @@ async fn main() -> std::io::Result<()> {
         }
         app
     };
-    HttpServer::new(app).workers(1).listen(peers::listener()?)?.run().await
+    let server = HttpServer::new(app).workers(peers::setting("LOOPS", 1));
+    match peers::tls() {
+        Some(config) => server.listen_rustls_0_23(peers::listener()?, config)?.run().await,
+        None => server.listen(peers::listener()?)?.run().await,
+    }
 }

@@ -4,6 +4,9 @@ mod monitoring;
 mod restarts;
 mod soak;
 mod system;
+mod tls;
+mod upstreams;
+mod websocket;
 
 use clap::Parser;
 use loadtest::process::{Process, build_testbed, free_port, raise_descriptor_limit};
@@ -18,6 +21,12 @@ enum Drill {
     Syscalls,
     /// `/resolve` against a real name server (dnsmasq)
     Dns,
+    /// Versions, ALPN, resumption, large bodies and renewal (curl, openssl)
+    Tls,
+    /// Fragments, control frames, limits and close codes (Python's websockets, chromium)
+    Websocket,
+    /// The client against other servers (node, nginx)
+    Upstreams,
     /// The metrics, alert rules and dashboard queries (prometheus)
     Prometheus,
     /// The live page in a browser (chromium)
@@ -45,6 +54,9 @@ fn main() -> Result<()> {
     match drill {
         Drill::Syscalls => system::syscalls(testbed),
         Drill::Dns => system::dns(testbed),
+        Drill::Tls => tls::tls(testbed),
+        Drill::Websocket => websocket::websocket(testbed),
+        Drill::Upstreams => upstreams::upstreams(testbed),
         Drill::Prometheus => monitoring::prometheus(testbed),
         Drill::Page => monitoring::page(testbed),
         Drill::Nginx => restarts::nginx(testbed),

@@ -17,7 +17,7 @@ const SECONDS: u64 = 10;
 fn under_load(port: u16, deploy: impl FnOnce() -> Result<()>) -> Result<()> {
     let gets = Load::of(port, "/work/1", 16, SECONDS);
     let posts = Load {
-        requests: Some(request("POST", "/echo", "", "body")),
+        requests: vec![request("POST", "/echo", "", "body")],
         ..Load::of(port, "/", 48, SECONDS)
     };
     std::thread::scope(|scope| {
@@ -101,17 +101,7 @@ pub fn nginx(testbed: &Path) -> Result<()> {
         .replace(":8081;", &ours)
         .replace(":8082;", &ours)
         .replace("listen 80;", &format!("listen 127.0.0.1:{port};"));
-    let main = "daemon off; master_process off; pid nginx.pid; events {}";
-    std::fs::write(
-        folder.path().join("nginx.conf"),
-        format!("{main} http {{ access_log off;\n{block} }}"),
-    )?;
-    let mut nginx = Command::new("nginx");
-    let _nginx = Process::serve(
-        nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path()),
-        port,
-    )?;
-
+    let _nginx = loadtest::nginx::serve(Command::new("nginx"), folder.path(), &block, port)?;
     let client = get(port, "/header/x-forwarded-for")?.text();
     check(client == "127.0.0.1", format!("nginx reports the client as {client}"))?;
     let events = get(port, "/events?n=2&every=5")?.text();

@@ -1,60 +1,99 @@
-//! Races the testbed against its peers under wrk, and prints the CPU time of each for a request.
+//! Races the testbed against its peers, or loads a service of your own.
 
+mod chart;
 mod contenders;
+mod loads;
+mod results;
+mod service;
 mod workloads;
 
 use clap::Parser;
-use contenders::{Contender, Field};
-use loadtest::http::Client;
-use loadtest::process::{Process, pinned, raise_descriptor_limit};
-use loadtest::wrk::{Load, Report};
+use contenders::{Contender, Field, Setup, lacks};
+use loads::{Aim, Load, Turn};
+use loadtest::process::{Process, raise_descriptor_limit, stay_on_core};
+use results::{Results, Round, Row};
 use rondel::{Error, Result};
-use workloads::{Target, Workload};
+use workloads::Workload;
 
-/// Each server runs on core 0 and wrk on core 1, in turns. The figure that counts is the server's
-/// CPU time for a request. A machine's speed drifts, so turns are short, and a ratio is the median
-/// of those within each round.
+/// Races Rondel against its peers, or with --url loads a service of your own.
+///
+/// Each server runs on core 0 and the load on core 1, in turns. The figure that counts is the
+/// server's CPU time for a request. A machine's speed drifts, so turns are short, and a ratio is the
+/// median of those within each round. The data, a table and a chart are written to target/race.
 #[derive(Parser)]
 struct Options {
-    /// The workloads to run [default: all]
+    /// The workloads to run, or their groups: requests, protocols, width [default: all]
     workloads: Vec<String>,
     /// Run only these beside Rondel
     #[arg(long, value_delimiter = ',')]
     peers: Option<Vec<Contender>>,
     /// Turns that each server gets, after one to warm up
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Length of a turn
-    #[arg(long, default_value_t = 1)]
-    seconds: u64,
+    /// Length of a turn [default: 1, or 10 with --url]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    seconds: Option<u64>,
+    /// Put the rows into docs/performance.md, in place of their old ones
+    #[arg(long)]
+    publish: bool,
+    #[command(flatten)]
+    service: service::Options,
 }
 
 /// A server that is running one workload.
 struct Runner {
     contender: Contender,
+    turn: Turn,
     server: Process,
-    load: Load,
-    /// CPU time for a request in microseconds, and what wrk saw.
-    rounds: Vec<(f64, Report)>,
+    rounds: Vec<Round>,
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let mut workloads = workloads::all();
-    let names: Vec<_> = workloads.iter().map(|workload| workload.name).collect();
-    if let Some(unknown) = options.workloads.iter().find(|name| !names.contains(&name.as_str())) {
-        return Err(Error::new(format!("{unknown} is not one of: {}", names.join(" "))));
-    }
-    workloads
-        .retain(|w| options.workloads.is_empty() || options.workloads.iter().any(|n| n == w.name));
     raise_descriptor_limit()?;
-    let field = Field::prepare()?;
-    workloads
-        .iter()
-        .try_for_each(|workload| print_table(workload, &race(&field, workload, &options)?))
+    if lacks("wrk") {
+        return Err(Error::new("wrk is missing: install it with `apt-get install wrk`"));
+    } else if options.service.url.is_some() {
+        return service::load(&options.service, options.seconds.unwrap_or(10));
+    }
+
+    let mut workloads = workloads::all();
+    let order = Vec::from_iter(workloads.iter().map(|workload| workload.name));
+    let names =
+        |workload: &Workload, name: &String| [workload.name, workload.group].contains(&&**name);
+    if let Some(unknown) =
+        options.workloads.iter().find(|name| !workloads.iter().any(|it| names(it, name)))
+    {
+        return Err(Error::new(format!("{unknown} is not one of: {}", order.join(" "))));
+    }
+    workloads.retain(|it| {
+        options.workloads.is_empty() || options.workloads.iter().any(|name| names(it, name))
+    });
+    let (field, mut results) = (Field::prepare()?, Results::open(options.publish)?);
+    stay_on_core(1)?;
+    for (workload, number) in workloads.iter().zip(1..) {
+        let progress = format!("[{number}/{}] {}", workloads.len(), workload.name);
+        if let Some(advice) = missing_tool(workload) {
+            eprintln!("{progress}: skipped; install what it needs with `{advice}`");
+            continue;
+        }
+        let row = race(&field, workload, &options, &progress)
+            .map_err(|error| error.context(workload.name))?;
+        println!("{row}");
+        results.save(row, &order)?;
+    }
+    Ok(())
 }
 
-fn race(field: &Field, workload: &Workload, options: &Options) -> Result<Vec<Runner>> {
+fn missing_tool(workload: &Workload) -> Option<&'static str> {
+    match (&workload.load, workload.setup) {
+        (Load::FixedRate(_), _) => lacks("oha").then_some("cargo install oha"),
+        (_, Setup::Upstream(_)) => Contender::Nginx.missing(),
+        _ => None,
+    }
+}
+
+fn race(field: &Field, workload: &Workload, options: &Options, progress: &str) -> Result<Row> {
     let is_chosen =
         |peer: &&Contender| options.peers.as_ref().is_none_or(|only| only.contains(peer));
     let mut runners = Vec::new();
@@ -63,19 +102,25 @@ fn race(field: &Field, workload: &Workload, options: &Options) -> Result<Vec<Run
     {
         match contender.missing() {
             Some(advice) => eprintln!("skipping {}: install it with `{advice}`", contender.name()),
-            None => runners.push(Runner::start(field, contender, workload, options.seconds)?),
+            None => {
+                let runner =
+                    Runner::start(field, contender, workload, options.seconds.unwrap_or(1));
+                runners.push(runner.map_err(|error| error.context(contender.name()))?);
+            }
         }
     }
     for round in 1..=options.rounds {
-        eprint!("{}, round {round}:", workload.name);
+        eprint!("{progress}, round {round}:");
         for runner in &mut runners {
-            let (cpu, report) = runner.take_turn()?;
-            eprint!(" {} {cpu:.2}", runner.contender.name());
-            runner.rounds.push((cpu, report));
+            let round =
+                runner.take_turn().map_err(|error| error.context(runner.contender.name()))?;
+            eprint!(" {} {:.2}", runner.contender.name(), round.cpu_micros);
+            runner.rounds.push(round);
         }
         eprintln!();
     }
-    Ok(runners)
+    let finish = |runner: Runner| Ok((runner.contender, runner.server.rss()?, runner.rounds));
+    Ok(Row::new(workload, runners.into_iter().map(finish).collect::<Result<_>>()?))
 }
 
 impl Runner {
@@ -85,82 +130,29 @@ impl Runner {
         workload: &Workload,
         seconds: u64,
     ) -> Result<Self> {
-        let (server, port) = field.start(contender)?;
-        let mut client = Client::connect(port)?;
-        client.send(&workload.request)?;
-        let answer = client.receive()?;
-        // The floor gives one answer to everything.
-        if answer.status != 200
-            || (answer.text() != workload.expected && contender != Contender::Floor)
-        {
-            let (name, text) = (contender.name(), answer.text());
-            return Err(Error::new(format!("{name} answered wrongly: {}{text:.200}", answer.head)));
-        }
-        // Opening the connections is counted too, so many of them get longer turns.
-        let seconds = seconds * (1 + workload.connections as u64 / 2000);
-        let requests = Some(workload.request.repeat(workload.pipeline));
-        let load = Load { requests, ..Load::of(port, "/", workload.connections, seconds) };
-        let runner = Self { contender, server, load, rounds: Vec::new() };
+        let (server, port) = field.start(contender, workload.setup)?;
+        let (has_tls, checks_body) = (workload.setup == Setup::Tls, contender != Contender::Floor);
+        let aim =
+            Aim { field, port, has_tls, connections: workload.connections, seconds, checks_body };
+        let mut runner =
+            Self { contender, turn: workload.load.prepare(&aim)?, server, rounds: Vec::new() };
         runner.take_turn().map(|_| runner)
     }
 
-    fn take_turn(&self) -> Result<(f64, Report)> {
+    fn take_turn(&mut self) -> Result<Round> {
         let before = self.server.cpu_time()?;
-        let report = self.load.run_as(pinned(1, "wrk"))?;
-        let cpu = (self.server.cpu_time()? - before).as_secs_f64() * 1e6 / report.requests as f64;
-        match report.errors {
-            0 => Ok((cpu, report)),
-            errors => {
-                Err(Error::new(format!("wrk saw {errors} errors from {}", self.contender.name())))
-            }
+        let report = (self.turn)()?;
+        if report.errors > 0 || report.requests == 0 {
+            return Err(Error::new(format!(
+                "{} errors in {} requests",
+                report.errors, report.requests
+            )));
         }
+        Ok(Round {
+            cpu_micros: (self.server.cpu_time()? - before).as_secs_f64() * 1e6
+                / report.requests as f64,
+            per_second: report.rate,
+            latency_millis: report.latency.map(|all| all.map(|time| time.as_secs_f64() * 1e3)),
+        })
     }
-
-    fn spread(&self, figure: impl Fn(&(f64, Report)) -> f64) -> [f64; 3] {
-        least_median_most(self.rounds.iter().map(figure))
-    }
-}
-
-fn least_median_most(figures: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut sorted: Vec<_> = figures.collect();
-    sorted.sort_by(f64::total_cmp);
-    [sorted[0], sorted[sorted.len() / 2], sorted[sorted.len() - 1]]
-}
-
-fn print_table(workload: &Workload, runners: &[Runner]) -> Result<()> {
-    let Workload { name, connections, pipeline, .. } = workload;
-    println!("\n### {name}: {connections} connections, {pipeline} at a time on each\n");
-    println!(
-        "| server | CPU µs | least–most | requests/s | p50 ms | p99 ms | p99.9 ms | RSS MiB |"
-    );
-    println!("| --- | --: | --: | --: | --: | --: | --: | --: |");
-    for runner in runners {
-        let [least, cpu, most] = runner.spread(|(cpu, _)| *cpu);
-        let rate = runner.spread(|(_, report)| report.rate)[1];
-        // wrk's percentiles are wrong when requests are pipelined.
-        let [p50, p99, p999] = [0, 1, 2].map(|index| match pipeline {
-            1 => format!(
-                "{:.2}",
-                runner.spread(|(_, report)| report.latency[index].as_secs_f64())[1] * 1e3
-            ),
-            _ => String::new(),
-        });
-        let (name, rss) =
-            (runner.contender.name(), runner.server.rss()? as f64 / f64::from(1 << 20));
-        println!(
-            "| {name} | {cpu:.2} | {least:.2}–{most:.2} | {rate:.0} | {p50} | {p99} | {p999} | {rss:.1} |"
-        );
-    }
-    println!();
-    for Target { ratio: target, of } in &workload.targets {
-        let ratios = runners.iter().filter(|runner| of.contains(&runner.contender)).map(|rival| {
-            let pairs = runners[0].rounds.iter().zip(&rival.rounds);
-            (rival.contender, least_median_most(pairs.map(|(ours, theirs)| ours.0 / theirs.0))[1])
-        });
-        if let Some((best, ratio)) = ratios.max_by(|a, b| a.1.total_cmp(&b.1)) {
-            let verdict = if ratio <= *target { "met" } else { "MISSED" };
-            println!("- {ratio:.3} × {}, for a target of {target}: {verdict}", best.name());
-        }
-    }
-    Ok(())
 }

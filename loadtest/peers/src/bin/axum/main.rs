@@ -1,12 +1,19 @@
+mod broadcasts;
+mod gateway;
+
 use axum::body::{Body, Bytes};
-use axum::extract::{Path, Query};
-use axum::response::{IntoResponse, Sse, sse::Event};
+use axum::extract::{DefaultBodyLimit, Multipart, Path, Query};
+use axum::http::HeaderValue;
+use axum::middleware::map_response;
+use axum::response::{IntoResponse, Response, Sse, sse::Event};
 use axum::routing::{get, post};
 use axum::{Form, Json, Router};
 use futures_util::{StreamExt, stream};
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use peers::{Item, Order, Post};
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use tower_http::compression::{CompressionLayer, CompressionLevel};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> std::io::Result<()> {
@@ -20,6 +27,11 @@ async fn main() -> std::io::Result<()> {
         .route("/echo", post(async |body: Bytes| body))
         .route("/form", post(async |Form(fields): Form<BTreeMap<String, String>>| Json(fields)))
         .route("/upload", post(upload))
+        .route("/multipart", post(multipart).layer(DefaultBodyLimit::disable()))
+        .route("/async", get(async || peers::HELLO))
+        .merge(layered())
+        .merge(compressed())
+        .merge(broadcasts::routes())
         .route("/stream/{bytes}", get(download))
         .route("/events", get(events))
         .route(
@@ -35,11 +47,57 @@ async fn main() -> std::io::Result<()> {
                 tokio::task::spawn_blocking(move || peers::work(ms)).await.unwrap()
             }),
         );
-    for route in 0..200 {
+    for route in 0..peers::setting("ROUTES", 200) as u32 {
         let item = move |Path(id)| async move { Json(Item { route, id }) };
         app = app.route(&format!("/r/{route}/items/{{id}}"), get(item));
     }
-    axum::serve(tokio::net::TcpListener::from_std(peers::listener()?)?, app).await
+    if let Ok(upstream) = std::env::var("UPSTREAM") {
+        app = app.merge(gateway::routes(upstream));
+    }
+    let listener = tokio::net::TcpListener::from_std(peers::listener()?)?;
+    let Some(config) = peers::tls() else { return axum::serve(listener, app).await };
+    let (acceptor, app) =
+        (tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(config)), app.with_state(()));
+    loop {
+        let (handshake, service) =
+            (acceptor.accept(listener.accept().await?.0), TowerToHyperService::new(app.clone()));
+        tokio::spawn(async move {
+            let stream = TokioIo::new(handshake.await?);
+            hyper::server::conn::http1::Builder::new()
+                .serve_connection(stream, service)
+                .await
+                .map_err(std::io::Error::other)
+        });
+    }
+}
+
+fn layered() -> Router {
+    peers::LAYERS.into_iter().fold(
+        Router::new().route("/layered", get(async || peers::HELLO)),
+        |router, name| {
+            router.layer(map_response(move |mut response: Response| async move {
+                response.headers_mut().insert(name, HeaderValue::from_static("yes"));
+                response
+            }))
+        },
+    )
+}
+
+fn compressed() -> Router {
+    let echo = async |body: Bytes| ([("content-type", "text/plain")], body);
+    Router::new()
+        .route("/gzip", post(echo))
+        .layer(CompressionLayer::new().quality(CompressionLevel::Precise(3)))
+}
+
+async fn multipart(mut form: Multipart) -> String {
+    let mut length = 0;
+    while let Ok(Some(mut field)) = form.next_field().await {
+        while let Ok(Some(chunk)) = field.chunk().await {
+            length += if field.file_name().is_some() { chunk.len() } else { 0 };
+        }
+    }
+    length.to_string()
 }
 
 async fn upload(body: Body) -> String {
