@@ -1,3 +1,5 @@
+use crate::pool::Exclusive;
+use crate::{Promise, Result};
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -67,6 +69,42 @@ impl<T: 'static> State<T> {
     #[track_caller]
     pub fn set(self, value: T) {
         self.with(|old| std::mem::replace(old, value));
+    }
+}
+
+impl<T: Send + 'static> State<Exclusive<T>> {
+    /// Lends the value to a job on the pool, as [`Exclusive::offload`] does.
+    ///
+    /// ```
+    /// let journal = rondel::App::new().state(rondel::pool::Exclusive::new(String::from("text")));
+    /// assert_eq!(journal.offload(|text| Ok(text.len())).wait()?, 4);
+    /// # Ok::<(), rondel::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn offload<R: Send + 'static>(
+        self,
+        job: impl FnOnce(&mut T) -> Result<R> + Send + 'static,
+    ) -> Promise<R> {
+        self.get().offload(job)
+    }
+}
+
+#[cfg(feature = "tokio")]
+impl<T: Clone + 'static> State<T> {
+    /// Gives a clone of the value, such as a driver's pool, to a future that runs
+    /// [on tokio](crate::on_tokio).
+    ///
+    /// ```
+    /// let name = rondel::App::new().state("text");
+    /// assert_eq!(name.on_tokio(async |name| Ok(name.len())).wait()?, 4);
+    /// # Ok::<(), rondel::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn on_tokio<R: Send + 'static, F: Future<Output = Result<R>> + Send + 'static>(
+        self,
+        future: impl FnOnce(T) -> F,
+    ) -> Promise<R> {
+        crate::on_tokio(future(self.get()))
     }
 }
 

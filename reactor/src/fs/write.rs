@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// Writes a stream to a file at the pace of the disk, and gives the number of bytes.
 ///
 /// The bytes go to a hidden file beside `path`, which takes its name once the stream has ended. If
-/// the stream fails, whatever was at `path` stays as it was. The file is not synced to the disk.
+/// the stream fails, whatever was at `path` stays as it was. Once the promise resolves, the file
+/// is synced to the disk.
 #[track_caller]
 pub fn save(path: impl AsRef<Path>, stream: Reader) -> Promise<u64> {
     copy(Operation::new("write", path), Output::replacing, stream)
@@ -100,10 +101,13 @@ impl Output {
 
     fn commit(mut self) -> io::Result<()> {
         if let Some((draft, target)) = &self.draft_and_target {
+            // Without this, a power cut could leave the name on an empty file, and the old one gone.
+            self.file.sync_all()?;
             fs::rename(draft, target)?;
         }
-        self.draft_and_target = None;
-        Ok(())
+        let Some((_, target)) = self.draft_and_target.take() else { return Ok(()) };
+        // A folder may allow writing and not opening.
+        File::open(target.with_file_name(".")).map_or(Ok(()), |folder| folder.sync_all())
     }
 }
 

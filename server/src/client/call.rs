@@ -1,9 +1,9 @@
 //! One request's life, through its redirects and any retry: its deadline, and who takes its answer.
 
 use super::Answer;
-use super::answer::for_logs;
+
+use super::plan::Plan;
 use super::pool::Pool;
-use super::request::Plan;
 use crate::net::SocketWaker;
 use crate::stream::{Reader, Writer, pipe};
 use crate::{Error, ErrorKind, Resolver, Timer, set_timeout};
@@ -119,8 +119,7 @@ impl Call {
             ErrorKind::TimedOut | ErrorKind::Busy | ErrorKind::Closed => error,
             _ => error.into_status(502),
         };
-        let error =
-            error.context(format_args!("{} {}", plan.method, for_logs(&plan.url))).at(plan.site);
+        let error = error.context(&plan).at(plan.site);
         drop(plan);
         self.connection.get().into_iter().for_each(SocketWaker::wake);
         match self.end() {

@@ -2,7 +2,7 @@
 
 use super::Answer;
 use super::call::Call;
-use super::request::Outgoing;
+use super::plan::Outgoing;
 use crate::codec::{
     BodyDecoder, Framing, HeadDecoder, Method, ReceivedHead, list, with_field_space,
 };

@@ -25,6 +25,7 @@ mod answer;
 mod call;
 mod connection;
 mod exchange;
+mod plan;
 mod pool;
 mod proxy;
 mod redirect;

@@ -1,7 +1,7 @@
 //! Passing a request to an upstream, and its answer back (RFC 9110 7.6).
 
 use super::call::Taker;
-use super::request::{Outgoing, Plan};
+use super::plan::{Outgoing, Plan};
 use super::{Client, ClientRequest};
 use crate::codec::list;
 use crate::{Body, Error, ErrorKind, Request, Response, Result};

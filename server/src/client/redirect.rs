@@ -1,6 +1,6 @@
 //! Following a redirect (RFC 9110 15.4).
 
-use super::request::{Outgoing, Plan};
+use super::plan::{Outgoing, Plan};
 use crate::message::Headers;
 use crate::{Error, Result};
 use bytes::Bytes;

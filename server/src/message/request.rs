@@ -174,6 +174,12 @@ impl<'a> Request<'a> {
         str::from_utf8(self.header_values(name).next()?).ok()
     }
 
+    /// The token of `Authorization: Bearer …`. Compare it with a secret in constant time.
+    pub fn bearer_token(&self) -> Option<&str> {
+        let (scheme, token) = self.header("authorization")?.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("bearer").then(|| token.trim_start())
+    }
+
     /// Every value of a header.
     pub fn header_values<'s, 'n>(
         &'s self,

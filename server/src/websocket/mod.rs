@@ -30,6 +30,6 @@ mod upgrade;
 
 pub(crate) use message::Payload;
 pub use message::{Close, Message};
-pub use socket::WebSocket;
+pub use socket::{SocketEvent, WebSocket};
 pub use topics::Topics;
 pub use upgrade::Upgrade;

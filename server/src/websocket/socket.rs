@@ -22,6 +22,15 @@ pub(super) const HIGH_WATER: usize = 128 << 10;
 #[derive(Clone)]
 pub struct WebSocket(pub(super) Rc<Shared>);
 
+/// What [`WebSocket::on_event`] hears.
+#[derive(Debug)]
+pub enum SocketEvent {
+    /// A message has come.
+    Message(Message),
+    /// The connection has gone. This comes last, and exactly once.
+    Closed(Close),
+}
+
 type OnMessage = dyn FnMut(&WebSocket, Message) -> Result<()>;
 type OnDrain = dyn FnMut(&WebSocket) -> Result<()>;
 type OnClose = Box<dyn FnOnce(Close) -> Result<()>>;
@@ -127,6 +136,18 @@ impl WebSocket {
             Some(callbacks) => callbacks.push((origin, callback)),
             None => self.0.queue_close(origin, callback),
         }
+    }
+
+    /// As [`on_message`](Self::on_message) and [`on_close`](Self::on_close) in one callback, so that
+    /// both can use what it owns.
+    #[track_caller]
+    pub fn on_event<O: Outcome>(&self, callback: impl FnMut(&Self, SocketEvent) -> O + 'static) {
+        let (socket, callback) = (self.clone(), Rc::new(RefCell::new(callback)));
+        let last = callback.clone();
+        self.on_message(move |socket, message| {
+            callback.borrow_mut()(socket, SocketEvent::Message(message))
+        });
+        self.on_close(move |close| last.borrow_mut()(&socket, SocketEvent::Closed(close)));
     }
 
     /// Holds back messages, and in time the client, until [`resume`](Self::resume).

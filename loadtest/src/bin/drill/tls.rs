@@ -61,10 +61,10 @@ pub fn tls(testbed: &Path) -> Result<()> {
     };
     for version in ["-tls1_3", "-tls1_2"] {
         let first = s_client(&format!("{version} -alpn h2,http/1.1 -sess_out session"))?;
-        let is_right =
-            ["ALPN protocol: http/1.1", "New, TLS", "World!closed"].map(|it| first.contains(it));
+        let is_right = ["ALPN protocol: http/1.1", "New, TLS", "World!", "closed\n"]
+            .map(|it| first.contains(it));
         check(
-            is_right == [true; 3],
+            is_right == [true; 4],
             format!("s_client {version} agrees on HTTP/1.1, and sees a clean end"),
         )?;
         check(
