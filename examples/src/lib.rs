@@ -3,6 +3,8 @@
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/handlers.md")]
 #[doc = include_str!("../../docs/streams.md")]
+#[doc = include_str!("../../docs/websocket.md")]
+#[doc = include_str!("../../docs/client.md")]
 #[doc = include_str!("../../docs/loop.md")]
 #[doc = include_str!("../../docs/metrics.md")]
 #[doc = include_str!("../../docs/deployment.md")]

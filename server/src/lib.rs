@@ -17,10 +17,7 @@
 //!
 //!     app.get("/sum/{n}", |req, res| {
 //!         let n: u32 = req.param("n")?;
-//!         offload(move || Ok((1..=u64::from(n)).sum::<u64>())).then(move |sum| {
-//!             res.json(&sum?);
-//!             Ok(())
-//!         });
+//!         offload(move || Ok((1..=u64::from(n)).sum::<u64>())).on_ok(|sum| res.json(&sum));
 //!         Ok(())
 //!     });
 //!

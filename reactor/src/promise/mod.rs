@@ -25,7 +25,7 @@ use std::task::{Context, Poll, Waker};
 /// ```
 /// use rondel_reactor::{offload, run, spawn};
 ///
-/// offload(|| Ok(20)).map(|n| Ok(n + 1)).then(|n| Ok(println!("{}", n?)));
+/// offload(|| Ok(20)).map(|n| Ok(n + 1)).on_ok(|n| println!("{n}"));
 /// spawn(async {
 ///     println!("{}", offload(|| Ok(20)).await? + 1);
 ///     Ok(())

@@ -1,5 +1,6 @@
 //! Checks of the release testbed that need outside programs or a long time.
 
+mod adoption;
 mod monitoring;
 mod restarts;
 mod soak;
@@ -37,6 +38,10 @@ enum Drill {
     Rolling,
     /// One instance restarted on an inherited socket, under load (wrk)
     Inherited,
+    /// The README's program in a new project, on a git dependency and on the packaged crates
+    Package,
+    /// Build time, crates and binary size for hello world, beside axum's
+    Footprint,
     /// Memory for an idle connection
     Idle,
     /// Mixed requests and aborts on 10,000 connections
@@ -62,6 +67,8 @@ fn main() -> Result<()> {
         Drill::Nginx => restarts::nginx(testbed),
         Drill::Rolling => restarts::rolling(testbed),
         Drill::Inherited => restarts::inherited(testbed),
+        Drill::Package => adoption::package(),
+        Drill::Footprint => adoption::footprint(),
         Drill::Idle => soak::idle(testbed),
         Drill::Soak { seconds } => soak::soak(testbed, seconds),
     }

@@ -181,9 +181,10 @@ fn protocols() -> Vec<Workload> {
     let (plain, secure) = (Setup::Upstream("http"), Setup::Upstream("https"));
     let (large, wide_reads) = (file_contents(1 << 20), Setup::Variable("READ_BUFFER", "131072"));
     vec![
-        row("tls", "plain text", get("/plaintext", "", HELLO), &[Actix, Axum, Nginx]).with(Setup::Tls),
+        // wrk takes 3 ms for a handshake, so with many connections a turn would be little else.
+        row("tls", "plain text", get("/plaintext", "", HELLO), &[Actix, Axum, Nginx]).with(Setup::Tls).connections(16),
         row("tls-echo-1m", "1 MiB in and out", echo(1 << 20), TLS).with(Setup::Tls).connections(16),
-        row("tls-file-1m", "a file of 1 MiB", file("1m", 1 << 20), &[Nginx]).with(Setup::Tls).connections(32),
+        row("tls-file-1m", "a file of 1 MiB", file("1m", 1 << 20), &[Nginx]).with(Setup::Tls).connections(16),
         row("tls-handshake", "a full handshake and a request", Load::Handshakes { resume: false }, TLS).with(Setup::Tls).connections(1),
         row("tls-resumption", "a resumed one", Load::Handshakes { resume: true }, TLS).with(Setup::Tls).connections(1),
         row("ws-echo", "a WebSocket message of 64 bytes", Load::Echo { size: 64, burst: 1 }, &[Bun, Tungstenite]),

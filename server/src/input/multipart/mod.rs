@@ -49,7 +49,7 @@ impl Request<'_> {
     /// # let mut app = rondel::App::new();
     /// app.post("/photos", |req, res| {
     ///     req.multipart(|file| rondel::fs::save(format!("photos/{}", file.file_name), file.body))
-    ///         .then(|form| Ok(res.json(&form?.files)));
+    ///         .on_ok(|form| res.json(&form.files));
     /// })
     /// .stream_body(1 << 30);
     /// ```
