@@ -29,6 +29,8 @@ const FUTURE_LIMIT: usize = 16_384;
 /// How long a runtime that is ending waits for tasks that block.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+static SHARED: Mutex<Weak<Side>> = Mutex::new(Weak::new());
+
 thread_local! {
     static LINK: RefCell<Option<Link>> = const { RefCell::new(None) };
 }
@@ -47,7 +49,6 @@ struct Side {
 
 impl Side {
     fn shared() -> Result<Arc<Self>> {
-        static SHARED: Mutex<Weak<Side>> = Mutex::new(Weak::new());
         let mut shared = lock(&SHARED);
         if let Some(side) = shared.upgrade() {
             return Ok(side);
@@ -113,7 +114,10 @@ pub fn on_tokio<T: Send + 'static>(
 
 /// The runtime's handle, for spawning background tasks, or entering it to build a client.
 pub fn handle() -> Result<Handle> {
-    with_link(|link| link.side.handle.clone())
+    // A share for one of its own threads, or of the pool's, would keep it running for ever.
+    let running = lock(&SHARED).upgrade();
+    running
+        .map_or_else(|| with_link(|link| link.side.handle.clone()), |side| Ok(side.handle.clone()))
 }
 
 /// Gives up this thread's share in the runtime, as its end does too. With the last share the runtime

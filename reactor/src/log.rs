@@ -1,7 +1,7 @@
 //! Diagnostics that never block the loop.
 //!
-//! They go to the `tracing` subscriber, under the target `rondel`. With no subscriber they go to
-//! standard error, through a [`Sink`].
+//! They go to the `tracing` subscriber, under the target `rondel`. With no subscriber, or without
+//! the feature `tracing`, they go to standard error, through a [`Sink`].
 
 use crate::origin::Origin;
 use crate::{Error, lock};
@@ -10,7 +10,6 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError, Weak};
 use std::time::Duration;
-use tracing::subscriber::NoSubscriber;
 
 const BUFFER_LIMIT: usize = 1 << 20;
 /// Lines gather for this long after a write, so that a busy loop seldom has to wake the writer.
@@ -23,6 +22,7 @@ static SINKS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 /// Logs a warning.
 pub fn warn(message: fmt::Arguments<'_>) {
     let message = OneLine(message);
+    #[cfg(feature = "tracing")]
     tracing::warn!(target: "rondel", "{message}");
     fall_back("warning", &message);
 }
@@ -30,6 +30,7 @@ pub fn warn(message: fmt::Arguments<'_>) {
 /// Logs an error.
 pub fn error(message: fmt::Arguments<'_>) {
     let message = OneLine(message);
+    #[cfg(feature = "tracing")]
     tracing::error!(target: "rondel", "{message}");
     fall_back("error", &message);
 }
@@ -46,9 +47,13 @@ pub(crate) fn failure_at_thread_exit(origin: Origin, failure: &Error) {
 }
 
 fn fall_back(level: &str, message: &OneLine<'_>) {
-    if tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
-        to_stderr(level, message);
+    #[cfg(feature = "tracing")]
+    if !tracing::dispatcher::get_default(|current| {
+        current.is::<tracing::subscriber::NoSubscriber>()
+    }) {
+        return;
     }
+    to_stderr(level, message);
 }
 
 fn to_stderr(level: &str, message: &OneLine<'_>) {

@@ -3,8 +3,9 @@
 use crate::fanout::{self, Hub, Subscriber};
 use crate::message::Exchange;
 use crate::stream::Writer;
-use crate::{Outcome, Response, Result, set_interval};
+use crate::{Outcome, Response, set_interval};
 use bytes::Bytes;
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +29,8 @@ impl Event {
     }
 
     /// An event whose data is `value` as JSON.
-    pub fn json<T: serde::Serialize + ?Sized>(value: &T) -> Result<Self> {
+    #[cfg(feature = "json")]
+    pub fn json<T: serde::Serialize + ?Sized>(value: &T) -> crate::Result<Self> {
         Ok(Self::new(&serde_json::to_string(value)?))
     }
 
@@ -80,6 +82,7 @@ pub struct EventStream(Rc<Open>);
 struct Open {
     writer: Writer,
     exchange: Rc<Exchange>,
+    written: Cell<u64>,
 }
 
 impl Drop for Open {
@@ -88,13 +91,24 @@ impl Drop for Open {
     }
 }
 
+impl Open {
+    fn write(&self, events: Bytes) -> bool {
+        self.written.update(|written| written + events.len() as u64);
+        self.writer.write(events)
+    }
+}
+
 impl Subscriber for Open {
     fn backlog(&self) -> usize {
         self.writer.buffered()
     }
 
+    fn sent(&self) -> u64 {
+        self.written.get().saturating_sub(self.backlog() as u64)
+    }
+
     fn deliver(&self, events: &Bytes) {
-        self.writer.write(events.clone());
+        self.write(events.clone());
     }
 
     fn cut(&self) {
@@ -120,7 +134,7 @@ impl Response {
         writer.on_close(move || keep_alive.clear());
         let exchange = response.exchange.clone();
         response.send_live(reader);
-        EventStream(Rc::new(Open { writer, exchange }))
+        EventStream(Rc::new(Open { writer, exchange, written: Cell::new(0) }))
     }
 }
 
@@ -128,7 +142,7 @@ impl EventStream {
     /// Sends an event, and returns whether there is room for more, as [`Writer::write`] does.
     pub fn send(&self, event: impl Into<Event>) -> bool {
         fanout::catch_up();
-        self.0.writer.write(event.into().into_bytes())
+        self.0.write(event.into().into_bytes())
     }
 
     /// Runs `callback` whenever it is time to send, as [`Writer::on_drain`] does. The stream then
@@ -160,8 +174,8 @@ impl EventStream {
 /// Sends each event to many streams, formatting it once. Clones share their subscribers, across
 /// loops and threads too. When the last is dropped, it lets go of them.
 ///
-/// A slow subscriber holds up nobody. Once it is 16 MiB behind, or has been 1 MiB behind for a
-/// second, it is disconnected, and a browser then reconnects by itself.
+/// A slow subscriber holds up nobody. Once it is 16 MiB behind, or is 1 MiB behind and does not
+/// make that up in a second, it is disconnected, and a browser then reconnects by itself.
 ///
 /// ```
 /// use rondel::{App, Broadcast};

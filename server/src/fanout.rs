@@ -34,13 +34,16 @@ thread_local! {
 pub(crate) trait Subscriber {
     /// How many bytes it has yet to send.
     fn backlog(&self) -> usize;
+    /// How many it has sent so far.
+    fn sent(&self) -> u64;
     fn deliver(&self, frames: &Bytes);
     fn cut(&self);
 }
 
 struct Member {
     subscriber: Rc<dyn Subscriber>,
-    behind_since: Time,
+    /// When it was found behind, and how much it will have sent once it has made that up.
+    behind: Option<(Time, u64)>,
     is_cut: bool,
 }
 
@@ -95,7 +98,7 @@ impl Hub {
             Some(audience) => audience.size += 1,
             None => loops.push(Audience { inbox, remote: Remote::new(), size: 1 }),
         }
-        let member = Member { subscriber, behind_since: Time::NEVER, is_cut: false };
+        let member = Member { subscriber, behind: None, is_cut: false };
         let key = AUDIENCES.with_borrow_mut(|all| all.entry(*id).or_default().insert(member));
         Subscription { hub: Arc::downgrade(self), name, topic: *id, key }
     }
@@ -197,10 +200,13 @@ fn for_each_member(topic: TopicId, mut act: impl FnMut(&mut Member)) {
 
 impl Member {
     fn deliver(&mut self, frames: &Bytes) {
-        let (backlog, now) = (self.subscriber.backlog(), Time::recent());
-        self.behind_since =
-            if backlog < BACKLOG { Time::NEVER } else { self.behind_since.min(now) };
-        match backlog < BACKLOG_CEILING && now.since(self.behind_since) < CATCH_UP {
+        let (backlog, sent, now) =
+            (self.subscriber.backlog(), self.subscriber.sent(), Time::recent());
+        let unpaid = self.behind.filter(|&(_, debt)| sent < debt);
+        self.behind = (backlog >= BACKLOG).then(|| unpaid.unwrap_or((now, sent + backlog as u64)));
+        match backlog < BACKLOG_CEILING
+            && self.behind.is_none_or(|(since, _)| now.since(since) < CATCH_UP)
+        {
             true => self.subscriber.deliver(frames),
             false => self.cut(),
         }

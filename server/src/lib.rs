@@ -33,11 +33,17 @@
 //!
 //! | feature | default | adds |
 //! | --- | --- | --- |
+//! | `access-log` | on | `middleware::access_log` |
+//! | `admin` | on | the admin listener |
 //! | `compression` | on | gzip middleware |
 //! | `cookies` | on | reading and setting cookies |
 //! | `dns` | on | looking up names, and connecting by name |
 //! | `files` | on | static files and downloads |
+//! | `forms` | on | forms and queries as structs |
+//! | `json` | on | JSON in and out |
 //! | `multipart` | on | multipart forms |
+//! | `text` | on | bodies as text in any charset; `forms` and `json` need it |
+//! | `tracing` | on | log lines go to a `tracing` subscriber, if there is one |
 //! | `tls` | | `Tls`, by rustls |
 //! | `websocket` | | the module `websocket` |
 //! | `client` | | the module `client`, with `tls` and `dns` |
@@ -48,6 +54,7 @@
 #[macro_use]
 mod named_enum;
 
+#[cfg(feature = "admin")]
 pub mod admin;
 mod app;
 #[cfg(feature = "client")]

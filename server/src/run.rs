@@ -4,7 +4,7 @@ use crate::metrics::Fleet;
 use crate::net::Bound;
 use crate::pool::Pool;
 use crate::signal::{Signal, on_first_signal};
-use crate::{App, Error, Remote, Result, Server, lock, pool, set_timeout, state};
+use crate::{App, Error, Limits, Remote, Result, Server, lock, pool, set_timeout, state};
 use rondel_reactor::{Hook, log, net, on_prepare, stop};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -63,7 +63,8 @@ pub fn shut_down() {
         return;
     }
     let servers = Server::all();
-    let limit = servers.iter().map(Server::shutdown_timeout).max().unwrap_or_default();
+    let limit = servers.iter().map(Server::shutdown_timeout).max();
+    let limit = limit.unwrap_or_else(|| Limits::default().shutdown_timeout);
     let open = Rc::new(Cell::new(servers.len()));
     for server in servers {
         let open = open.clone();

@@ -39,8 +39,9 @@ impl Tls {
             Some(count) => self.decrypt(buffer, RECORD_ROOM + count),
         };
         wire.state.writable |= was_handshaking;
-        // What only follows a handshake, such as tickets, can share a write with the answer.
-        let flushed = if matches!(plain, Ok(1..)) { Ok(0) } else { self.flush(wire) };
+        // Tickets can share a write with the answer, and a write under way counts its own progress.
+        let is_for_a_write = plain.as_ref().is_ok_and(|&plain| plain > 0 || self.owed > 0);
+        let flushed = if is_for_a_write { Ok(0) } else { self.flush(wire) };
         let (plain, _) = (plain?, flushed?);
         wire.state.readable |= self.has_ended;
         wire.state.read_closed |= self.has_ended;

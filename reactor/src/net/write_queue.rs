@@ -32,12 +32,14 @@ impl WriteQueue {
         }
     }
 
-    /// Adds a chunk that is also wanted elsewhere.
-    pub fn push_shared(&mut self, chunk: &Bytes) {
-        match chunk.len() {
-            ..COPY_LIMIT => self.tail.extend_from_slice(chunk),
-            _ => self.push_uncopied(chunk.clone()),
+    /// Adds a chunk that is also wanted elsewhere, and returns how many bytes were copied.
+    pub fn push_shared(&mut self, chunk: &Bytes) -> usize {
+        if chunk.len() >= COPY_LIMIT {
+            self.push_uncopied(chunk.clone());
+            return 0;
         }
+        self.tail.extend_from_slice(chunk);
+        chunk.len()
     }
 
     fn push_uncopied(&mut self, chunk: Bytes) {

@@ -15,7 +15,7 @@ fn futures_run_on_tokio_within_a_limit_until_it_is_released() -> Result<()> {
     assert!(panic.to_string().contains(&format!("bridge.rs:{line}")), "{panic}");
 
     let (alive, dropped) = mpsc::channel::<()>();
-    bridge::handle()?.spawn(async move {
+    on_tokio(async { bridge::handle() }).wait()?.spawn(async move {
         let _alive = alive;
         std::future::pending::<()>().await;
     });

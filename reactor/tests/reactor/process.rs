@@ -113,6 +113,7 @@ fn a_logged_message_is_one_line_and_other_panics_reach_the_previous_hook() {
 }
 
 #[test]
+#[cfg(feature = "tracing")]
 fn a_tracing_subscriber_takes_the_place_of_standard_error() {
     let mut child = in_child(|| {
         tracing_subscriber::fmt().with_writer(std::io::stdout).init();

@@ -2,19 +2,23 @@
 
 use super::Answer;
 
-use super::plan::Plan;
+use super::plan::{Outgoing, Plan};
 use super::pool::Pool;
 use crate::net::SocketWaker;
 use crate::stream::{Reader, Writer, pipe};
+use crate::time::Time;
 use crate::{Error, ErrorKind, Resolver, Timer, set_timeout};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 pub(super) struct Call {
     pub pool: Rc<Pool>,
     pub plan: RefCell<Plan>,
     taker: RefCell<Taker>,
-    deadline: Cell<Option<Timer>>,
+    /// With when it was last started.
+    deadline: Cell<Option<(Timer, Time)>>,
+    has_stream: bool,
     /// The connection that is serving it, which must close if it ends early.
     pub connection: Cell<Option<SocketWaker>>,
 }
@@ -31,12 +35,15 @@ pub(super) enum Taker {
 
 impl Call {
     pub fn start(pool: Rc<Pool>, plan: Plan, taker: Taker) -> Rc<Self> {
+        let has_stream =
+            matches!(taker, Taker::Head(_)) || matches!(plan.body, Outgoing::Stream(_));
         let (plan, taker) = (RefCell::new(plan), RefCell::new(taker));
         let call = Rc::new(Self {
             pool,
             plan,
             taker,
             deadline: Cell::new(None),
+            has_stream,
             connection: Cell::new(None),
         });
         call.start_deadline();
@@ -46,16 +53,34 @@ impl Call {
 
     fn start_deadline(self: &Rc<Self>) {
         let (call, timeout) = (self.clone(), self.plan.borrow().timeout);
-        let late = move || match call.wants_more() {
-            true => call
-                .fail(Error::of_kind(ErrorKind::TimedOut, format!("timed out after {timeout:?}"))),
-            false => call.start_deadline(),
+        let late = move || {
+            let is_reader_behind =
+                matches!(&*call.taker.borrow(), Taker::Stream(writer) if writer.buffered() > 0);
+            match is_reader_behind {
+                true => call.start_deadline(),
+                false => call.fail(Error::of_kind(
+                    ErrorKind::TimedOut,
+                    format!("timed out after {timeout:?}"),
+                )),
+            }
         };
-        self.deadline.set(Some(set_timeout(timeout, late)));
+        self.deadline.set(Some((set_timeout(timeout, late), Time::recent())));
     }
 
-    pub fn extend_deadline(&self) {
-        self.deadline.get().map(Timer::refresh);
+    /// A stream may last as long as it likes, so long as it moves.
+    pub fn note_progress(&self) {
+        if self.has_stream
+            && let Some((timer, _)) = self.deadline.get()
+        {
+            timer.refresh();
+            self.deadline.set(Some((timer, Time::recent())));
+        }
+    }
+
+    pub fn time_left(&self) -> Duration {
+        let spent =
+            self.deadline.get().map_or(Duration::MAX, |(_, started)| Time::recent().since(started));
+        self.plan.borrow().timeout.saturating_sub(spent)
     }
 
     /// Whether nobody waits for it any more.
@@ -91,15 +116,15 @@ impl Call {
     }
 
     /// Takes what has come of the body, if it is wanted as a stream.
-    pub fn pass_on(&self, body: &mut Vec<u8>) {
+    pub fn pass_on(self: &Rc<Self>, body: &mut Vec<u8>) {
         let Taker::Stream(writer) = &*self.taker.borrow() else { return };
-        self.extend_deadline();
+
         if !writer.write(std::mem::take(body))
             && let Some(connection) = self.connection.get()
         {
-            let deadline = self.deadline.get();
+            let call = Rc::downgrade(self);
             writer.notify_when_ready(move || {
-                deadline.map(Timer::refresh);
+                call.upgrade().inspect(|call| call.note_progress());
                 connection.wake();
             });
         }
@@ -131,7 +156,7 @@ impl Call {
     }
 
     fn end(&self) -> Taker {
-        self.deadline.take().into_iter().for_each(Timer::clear);
+        self.deadline.take().into_iter().for_each(|(timer, _)| timer.clear());
         self.connection.set(None);
         self.taker.take()
     }

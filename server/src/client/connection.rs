@@ -48,13 +48,12 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Closes an idle connection that turns out to be dead. That is worth a system call only for a
-    /// request that could not be tried again.
-    pub fn is_fit_for(&self, call: &Call) -> bool {
+    /// Closes an idle connection that turns out to be dead.
+    pub fn is_fit(&self) -> bool {
         let is_fit = self.open.borrow_mut().as_mut().is_some_and(|open| {
             let is_suspect =
                 open.idle.is_some_and(|(since, _)| Time::now().since(since) > SUSPECT_AFTER);
-            if is_suspect && !call.plan.borrow().may_repeat() {
+            if is_suspect {
                 open.socket.assume_ready();
             }
             open.is_quiet()
@@ -110,7 +109,7 @@ impl Open {
             return self.socket.waker().wake();
         }
         call.connection.set(Some(self.socket.waker()));
-        let exchange = self.exchange.insert(Exchange::new(call, &mut self.output));
+        let exchange = self.exchange.insert(Exchange::new(call, &mut self.output, self.is_reused));
         exchange.send(&mut self.socket, &mut self.output);
     }
 
@@ -135,8 +134,7 @@ impl Watcher for Connection {
         };
         let Some(end) = exchange.serve(&mut open.socket, &mut open.output) else { return };
 
-        let (exchange, was_reused) =
-            (open.exchange.take().expect("it has just been served"), open.is_reused);
+        let exchange = open.exchange.take().expect("it has just been served");
         let keep_for = if let End::Answered { keep_for, .. } = end { keep_for } else { None };
         let stays =
             keep_for.is_some_and(|patience| open.is_quiet() && self.release(open, patience));
@@ -144,7 +142,7 @@ impl Watcher for Connection {
         if !stays {
             self.close();
         }
-        exchange.conclude(end, was_reused);
+        exchange.conclude(end);
     }
 
     fn origin(&self) -> Origin {

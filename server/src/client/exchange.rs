@@ -24,7 +24,7 @@ pub(super) struct Exchange {
     call: Rc<Call>,
     method: Method,
     upload: Option<(Reader, Framing)>,
-    is_streamed_upload: bool,
+    is_on_reused: bool,
     /// The upstream may have answered before it stopped reading, so this is not yet the outcome.
     write_failure: Option<io::Error>,
     has_heard: bool,
@@ -47,13 +47,12 @@ pub(super) enum End {
     Answered {
         keep_for: Option<Duration>,
     },
-    /// The connection broke.
-    Lost(Error),
+
     Failed(Error),
 }
 
 impl Exchange {
-    pub fn new(call: Rc<Call>, output: &mut WriteQueue) -> Self {
+    pub fn new(call: Rc<Call>, output: &mut WriteQueue, is_on_reused: bool) -> Self {
         let mut plan = call.plan.borrow_mut();
         let framing = plan.encode_head(output.tail());
         let upload = match &mut plan.body {
@@ -68,7 +67,7 @@ impl Exchange {
         Self {
             call,
             method,
-            is_streamed_upload: upload.is_some(),
+            is_on_reused,
             upload,
             write_failure: None,
             has_heard: false,
@@ -111,7 +110,7 @@ impl Exchange {
         }
         let waker = socket.waker();
         match output.flush(socket, false) {
-            Ok(1..) if self.is_streamed_upload => self.call.extend_deadline(),
+            Ok(1..) => self.call.note_progress(),
             Ok(_) => {}
             Err(error) => {
                 (self.write_failure, self.upload) = (Some(error), None);
@@ -153,12 +152,18 @@ impl Exchange {
                 self.take_input(&buffer[..count.unwrap_or(0)]).map_err(End::Failed).map(|()| count)
             })?,
         };
+        // A write that met a reset leaves the next read looking like a clean end.
+        let was_reset = self
+            .write_failure
+            .as_ref()
+            .is_some_and(|it| it.kind() == io::ErrorKind::ConnectionReset);
         match (count, &mut self.incoming) {
-            (Some(0), Some(Incoming { ends_at_close: true, .. })) => {
+            (Some(0), Some(Incoming { ends_at_close: true, .. })) if !was_reset => {
                 Err(End::Answered { keep_for: None })
             }
             (Some(0), _) => Err(self.write_failure.take().map_or_else(cut_short, lost)),
-            (Some(_), Some(incoming)) => {
+            (Some(_), Some(incoming)) if !incoming.is_redirect => {
+                self.call.note_progress();
                 self.call.pass_on(&mut incoming.body);
                 let limit = self.call.plan.borrow().answer_limit;
                 if incoming.body.len() as u64 > limit {
@@ -210,6 +215,11 @@ impl Exchange {
             match head.status {
                 101 => return Err(Error::new("the upstream switched protocols")),
                 100..200 => {}
+                // It was sent to an idle connection, as its farewell.
+                408 if self.may_retry() => {
+                    self.has_heard = false;
+                    return Err(Error::new("the connection had timed out"));
+                }
                 200..600 => self.incoming = Some(self.begin_answer(&head)?),
                 status => return Err(Error::new(format!("{status} is not a status"))),
             }
@@ -247,8 +257,13 @@ impl Exchange {
         Ok(Incoming { decoder, ends_at_close, body, keep_for, is_redirect })
     }
 
+    fn may_retry(&self) -> bool {
+        self.is_on_reused && self.call.plan.borrow().may_repeat()
+    }
+
     /// Ends the call, or sends it on its way again.
-    pub fn conclude(self, end: End, was_reused: bool) {
+    pub fn conclude(self, end: End) {
+        let is_stale = self.may_retry() && !self.has_heard && !self.call.is_over();
         let call = self.call;
         call.connection.set(None);
         match (end, self.incoming) {
@@ -259,12 +274,10 @@ impl Exchange {
                 call.finish(incoming.map(|it| it.body).unwrap_or_default())
             }
             // The upstream probably closed it as idle, just as it was used.
-            (End::Lost(_), _)
-                if was_reused && !self.has_heard && call.plan.borrow().may_repeat() =>
-            {
+            (End::Failed(_), _) if is_stale => {
                 call.pool.dispatch_afresh(call.clone());
             }
-            (End::Lost(error) | End::Failed(error), _) => call.fail(error),
+            (End::Failed(error), _) => call.fail(error),
         }
     }
 }
@@ -281,11 +294,11 @@ fn patience(headers: &Headers) -> Duration {
 }
 
 fn lost(error: io::Error) -> End {
-    End::Lost(error.into())
+    End::Failed(error.into())
 }
 
 fn cut_short() -> End {
-    End::Lost(Error::new("the connection closed before the answer was complete"))
+    End::Failed(Error::new("the connection closed before the answer was complete"))
 }
 
 fn too_large(limit: u64) -> Error {

@@ -59,7 +59,7 @@ impl Pool {
     pub fn dispatch(self: &Rc<Self>, call: Rc<Call>) {
         let upstream = self.upstream(call.plan.borrow().origin());
         while let Some(connection) = self.take_idle(&upstream) {
-            if connection.is_fit_for(&call) {
+            if connection.is_fit() {
                 return connection.begin(call);
             }
         }
@@ -74,7 +74,7 @@ impl Pool {
         }
         let mut waiting = upstream.waiting.borrow_mut();
         if waiting.len() >= self.settings.waiting {
-            while waiting.pop_front_if(|call| call.is_over()).is_some() {}
+            waiting.retain(|call| !call.is_over());
         }
         match waiting.len() {
             count if count < self.settings.waiting => waiting.push_back(call),
@@ -101,7 +101,7 @@ impl Pool {
     fn open_socket(&self, call: &Call) -> Promise<Socket> {
         let plan = call.plan.borrow();
         let (host, port) = address(&plan.url);
-        let connector = self.settings.connector.clone().deadline(plan.timeout);
+        let connector = self.settings.connector.clone().deadline(call.time_left());
         let address = format!("{host}:{port}");
         if plan.url.scheme() == "http" {
             return connector.connect_bare(&address);

@@ -151,7 +151,10 @@ impl ClientRequest {
                 headers.push("accept", b"application/json");
             }
         });
-        request.send().map(|answer| answer.require_success()?.json())
+        let site = Location::caller();
+        request.send().map(move |answer| {
+            answer.require_success().and_then(|it| it.json()).map_err(|error| error.at(site))
+        })
     }
 
     /// Sends the request, and gives the answer as soon as its head has come. The upstream sends no

@@ -25,7 +25,6 @@ pub enum Persistence {
     Implied,
     KeepAlive,
     Close,
-    Upgrade,
 }
 
 pub struct ResponseHead<'a> {
@@ -58,7 +57,6 @@ impl ResponseHead<'_> {
             Persistence::Implied => {}
             Persistence::KeepAlive => out.extend_from_slice(b"connection: keep-alive\r\n"),
             Persistence::Close => out.extend_from_slice(b"connection: close\r\n"),
-            Persistence::Upgrade => out.extend_from_slice(b"connection: upgrade\r\n"),
         }
         encode_framing(self.framing, out);
     }

@@ -56,9 +56,12 @@ fn judge<'s>(
             keep |= list(value).any(|option| option.eq_ignore_ascii_case(b"keep-alive"));
         }
     }
+    let stated = stated.judge(is_1_0);
+    // A body that must not be there may follow all the same.
+    close |= status == 204 && !matches!(stated, Ok(None | Some(Framing::Length(0))));
     let framing = match method == Method::Head || matches!(status, ..200 | 204 | 304) {
         true => Framing::Length(0),
-        false => stated.judge(is_1_0)?.unwrap_or(Framing::UntilClose),
+        false => stated?.unwrap_or(Framing::UntilClose),
     };
     let keep_alive = !close && (keep || !is_1_0) && framing != Framing::UntilClose;
     Ok(ReceivedHead { length, status, fields: parsed.headers, framing, keep_alive })

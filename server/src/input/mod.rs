@@ -3,12 +3,15 @@
 mod accept;
 #[cfg(feature = "cookies")]
 mod cookies;
+#[cfg(feature = "forms")]
 mod form;
 pub(crate) mod forwarded;
+#[cfg(feature = "json")]
 mod json;
 #[cfg(feature = "multipart")]
 pub(crate) mod multipart;
 pub(crate) mod origin;
+#[cfg(feature = "text")]
 mod text;
 mod url;
 
@@ -17,18 +20,17 @@ pub(crate) use json::from_json;
 #[cfg(feature = "client")]
 pub(crate) use text::text_of;
 
-use crate::Error;
-
 /// An error with this status, for a value that serde could not fill.
+#[cfg(any(feature = "forms", feature = "json"))]
 #[track_caller]
 fn unfit<E: std::fmt::Display>(
     status: u16,
     what: &str,
     error: &serde_path_to_error::Error<E>,
-) -> Error {
+) -> crate::Error {
     let field = match error.path().to_string().trim_end_matches(['.', '?']) {
         "" => String::new(),
         path => format!("{path}: "),
     };
-    Error::with_status(status, format!("{what}: {field}{}", error.inner()))
+    crate::Error::with_status(status, format!("{what}: {field}{}", error.inner()))
 }

@@ -17,6 +17,7 @@ impl Request<'_> {
         MediaType::parse(self.header("content-type")?).ok()
     }
 
+    #[cfg(any(feature = "forms", feature = "json"))]
     #[track_caller]
     pub(super) fn wrong_type(&self, expected: &str) -> Error {
         let sent = self.header("content-type").map_or("missing".into(), |sent| format!("{sent:?}"));

@@ -1,6 +1,6 @@
 use crate::{Error, Request, Result};
 use percent_encoding::percent_decode_str;
-use serde::Deserialize;
+
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::str::FromStr;
@@ -45,8 +45,9 @@ impl Request<'_> {
     ///
     /// # Errors
     /// 400, with the field and the cause.
+    #[cfg(feature = "forms")]
     #[track_caller]
-    pub fn query<'s, T: Deserialize<'s>>(&'s self) -> Result<T> {
+    pub fn query<'s, T: serde::Deserialize<'s>>(&'s self) -> Result<T> {
         super::form::from_encoded(self.query_string().unwrap_or_default(), 400, "bad query")
     }
 

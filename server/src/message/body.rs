@@ -50,6 +50,7 @@ pub(super) enum Media {
     None,
     Text,
     Html,
+    #[cfg(feature = "json")]
     Json,
     Binary,
 }
@@ -61,6 +62,7 @@ impl Media {
             Self::None => "",
             Self::Text => "content-type: text/plain; charset=utf-8\r\n",
             Self::Html => "content-type: text/html; charset=utf-8\r\n",
+            #[cfg(feature = "json")]
             Self::Json => "content-type: application/json\r\n",
             Self::Binary => "content-type: application/octet-stream\r\n",
         }
@@ -71,6 +73,7 @@ impl Media {
     }
 }
 
+#[cfg(feature = "json")]
 impl Body<'_> {
     #[inline]
     pub(crate) fn json(text: Vec<u8>) -> Self {

@@ -167,6 +167,7 @@ impl Exchange {
     }
 
     /// The answer's status, and how much of its body has been written.
+    #[cfg(feature = "access-log")]
     pub fn sent(&self) -> (u16, u64) {
         let extras = self.extras.borrow();
         (extras.status_sent.unwrap_or(ABANDONED), extras.body_bytes_sent)

@@ -85,7 +85,11 @@ impl Reply {
         if is("content-length") {
             self.stated_length = Some(Headers::length(&String::from_utf8_lossy(value))?);
         } else if is("connection") {
-            self.closes |= list(value).any(|option| option.eq_ignore_ascii_case(b"close"));
+            let has = |known: &[u8]| list(value).any(|option| option.eq_ignore_ascii_case(known));
+            self.closes |= has(b"close");
+            if has(b"upgrade") {
+                self.headers.push(name, b"upgrade");
+            }
         } else if !is("transfer-encoding") && !is("date") {
             self.has_own_type |= is("content-type");
             self.headers.push(name, value);

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use ipnet::IpNet;
 use rondel_reactor::origin::Label;
 use smallvec::SmallVec;
+#[cfg(feature = "text")]
 use std::cell::OnceCell;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
@@ -58,6 +59,7 @@ pub struct Request<'a> {
     pub(crate) params: Params,
     body: Payload<'a>,
     /// The body in UTF-8, if it came in another encoding.
+    #[cfg(feature = "text")]
     pub(crate) transcoded: OnceCell<Box<str>>,
     pub(crate) peer: Peer,
     pub(crate) route: Rc<RouteInfo>,
@@ -97,6 +99,7 @@ impl<'a> Request<'a> {
             target: head.target,
             params,
             body,
+            #[cfg(feature = "text")]
             transcoded: OnceCell::new(),
             peer,
             route,
@@ -123,6 +126,7 @@ impl<'a> Request<'a> {
             target: self.target,
             params: self.params.clone(),
             body: Payload::Owned(self.bytes()),
+            #[cfg(feature = "text")]
             transcoded: OnceCell::new(),
             peer: self.peer,
             route: self.route.clone(),

@@ -4,7 +4,7 @@ use crate::stream::{Reader, Writer, pipe};
 use crate::{Error, Outcome, Result};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rondel_reactor::origin::{Kind, Origin};
-use serde::Serialize;
+
 use std::panic::Location;
 use std::rc::Rc;
 
@@ -99,8 +99,9 @@ impl Response {
     }
 
     /// Answers with `value` as JSON.
+    #[cfg(feature = "json")]
     #[track_caller]
-    pub fn json<T: Serialize + ?Sized>(self, value: &T) {
+    pub fn json<T: serde::Serialize + ?Sized>(self, value: &T) {
         if !self.is_open() {
             return;
         }
@@ -230,7 +231,10 @@ impl Response {
             fields.into_iter().try_for_each(|(name, value)| reply.set_header(name, value))
         });
         if response.is_open() {
-            response.exchange.extras().protocol = Some(protocol);
+            let mut extras = response.exchange.extras();
+            // So an error of the handler can still take the place of the 101.
+            (extras.protocol, extras.is_live_stream) = (Some(protocol), true);
+            drop(extras);
             response.end();
         }
     }

@@ -55,6 +55,7 @@ named_enum! {
         BufferedBytes = "buffered_bytes",
         HandshakeTimeout = "handshake_timeout",
         HandshakesPerTurn = "handshakes_per_turn",
+        #[cfg_attr(not(feature = "websocket"), expect(dead_code))]
         MessageSize = "message_size",
         SlowSubscriber = "slow_subscriber",
         Lag = "lag",

@@ -10,6 +10,7 @@
 //! # Ok::<(), rondel::Error>(())
 //! ```
 
+#[cfg(feature = "access-log")]
 mod access_log;
 #[cfg(feature = "compression")]
 mod compression;
@@ -17,6 +18,7 @@ mod cors;
 mod request_id;
 mod shed;
 
+#[cfg(feature = "access-log")]
 pub use access_log::access_log;
 #[cfg(feature = "compression")]
 pub use compression::compression;

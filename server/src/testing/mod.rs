@@ -109,6 +109,7 @@ impl TestRequest<'_> {
     ///
     /// # Panics
     /// If the value cannot be JSON.
+    #[cfg(feature = "json")]
     #[track_caller]
     pub fn json<T: serde::Serialize + ?Sized>(self, value: &T) -> Self {
         let json = serde_json::to_vec(value).expect("the request's body can be JSON");
@@ -235,6 +236,7 @@ impl TestResponse {
     }
 
     /// The body so far, as JSON.
+    #[cfg(feature = "json")]
     pub fn json<'s, T: serde::Deserialize<'s>>(&'s self) -> Result<T> {
         Ok(serde_json::from_slice(&self.body)?)
     }

@@ -63,13 +63,16 @@ impl Session {
         };
         let closes = reply.closes || framing == Some(Framing::UntilClose);
         let is_usual = matches!(self.reading, Reading::Head) && !closes && !service.is_closing();
-        let persistence =
-            match is_usual || status == 101 || self.stays_open(closes, &exchange, link) {
-                _ if status == 101 => self.switch(&exchange),
-                true if is_1_0 => Persistence::KeepAlive,
-                true => Persistence::Implied,
-                false => Persistence::Close,
-            };
+        let stays_open = if status == 101 {
+            self.switch(&exchange)
+        } else {
+            is_usual || self.stays_open(closes, &exchange, link)
+        };
+        let persistence = match stays_open {
+            true if is_1_0 => Persistence::KeepAlive,
+            true => Persistence::Implied,
+            false => Persistence::Close,
+        };
 
         let now = Time::recent();
         let (fields, date) = (reply.fields(framing.is_some()), service.date(now));
@@ -126,15 +129,15 @@ impl Session {
         self.progress.began_stream = true;
     }
 
-    /// Reads no more HTTP, and keeps the protocol that is to follow this answer.
+    /// Reads no more HTTP, and keeps the protocol that is to follow this answer, unless the client has left.
     #[cold]
-    fn switch(&mut self, exchange: &Exchange) -> Persistence {
+    fn switch(&mut self, exchange: &Exchange) -> bool {
         if matches!(self.reading, Reading::Head)
             && let Some(protocol) = exchange.extras().protocol.take()
         {
             self.reading = Reading::Switching(protocol);
         }
-        Persistence::Upgrade
+        matches!(self.reading, Reading::Switching(_))
     }
 
     /// Decides whether the connection outlives the answer that is about to be written.

@@ -158,6 +158,7 @@ impl Driver {
             output.flush(turn.socket, self.input == Input::Closed).map_err(|_| Ending::Reset)?;
         turn.stats.bytes_sent.add(sent as u64);
         turn.has_progressed |= sent > 0;
+        shared.sent.update(|total| total + sent as u64);
         if was_blocked && sent > 0 {
             // A ping would be behind all that, and its pong might not be read.
             self.heard = Time::recent();
@@ -223,9 +224,10 @@ impl Protocol for Driver {
         if turn.is_shutting_down {
             shared.send_close(Close::new(1001, "the server is shutting down"));
         }
-        if shared.is_paused.get() || !self.wants_input() {
-            // Its pong could not be read.
-            (self.heard, self.has_pinged) = (began, false);
+        let pings = self.settings.ping_after < self.settings.idle_timeout;
+        if !self.wants_input() {
+            // It could not be heard. Pings go on, since one to a client that has left fails.
+            (self.heard, self.has_pinged) = (if pings { self.heard } else { began }, false);
         }
         self.receive(turn)?;
         if shared.backlog() < HIGH_WATER && !shared.is_closed() && shared.owes_drain.take() {
@@ -235,7 +237,7 @@ impl Protocol for Driver {
             return Err(Ending::Memory);
         } else if turn.socket.has_failed() && self.input != Input::Closed && !self.wants_input() {
             return Err(Ending::Reset);
-        } else if turn.is_overdue && self.settings.ping_after < self.settings.idle_timeout {
+        } else if turn.is_overdue && pings {
             self.ping_if_due();
         }
 

@@ -2,7 +2,7 @@
 
 use super::message::{Close, Message, Payload};
 use bytes::Bytes;
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::io::{self, Cursor, Read, Write};
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
@@ -12,9 +12,17 @@ use tungstenite::protocol::{Role, WebSocketConfig, WebSocketContext};
 const STEP: usize = 4 << 10;
 const CONTROL_LIMIT: usize = 125;
 
+/// What a loop keeps of the buffers of large frames. Taking such a buffer from the system anew
+/// costs more than filling it.
+const SPARE_LIMIT: usize = 8 << 20;
+const SPARE_COUNT: usize = 8;
+
 thread_local! {
-    static SPARE: Cell<Option<Box<WebSocketContext>>> = const { Cell::new(None) };
+    static SPARE: RefCell<Vec<Context>> = const { RefCell::new(Vec::new()) };
 }
+
+/// tungstenite's state, with the size to which its buffer has grown.
+type Context = (Box<WebSocketContext>, usize);
 
 pub(super) enum Received {
     Message(Message),
@@ -28,10 +36,11 @@ pub(super) enum Received {
 /// arriving. Giving it a frame at a time is what shows when that is.
 #[derive(Default)]
 pub(super) struct Decoder {
-    context: Option<Box<WebSocketContext>>,
+    context: Option<Context>,
     frame_left: u64,
+    is_data_frame: bool,
     is_amid_fragments: bool,
-    /// What the context has been given since it was borrowed.
+    /// How much of the message has come.
     held: usize,
 }
 
@@ -39,23 +48,28 @@ impl Decoder {
     /// Takes a frame, or part of one, from the front of `input`. `None` asks for more input, after
     /// what is left. An error is how to close.
     pub fn next(&mut self, input: &mut &[u8], limit: usize) -> Result<Option<Received>, Close> {
+        let mut header_length = 0;
         if self.frame_left == 0 {
             let mut cursor = Cursor::new(*input);
             let Some((header, length)) = FrameHeader::parse(&mut cursor).map_err(refusal)? else {
                 return Ok(None);
             };
-            self.frame_left = length.saturating_add(cursor.position());
-            if matches!(header.opcode, OpCode::Data(_)) {
+            (header_length, self.frame_left) =
+                (cursor.position() as usize, length.saturating_add(cursor.position()));
+            self.is_data_frame = matches!(header.opcode, OpCode::Data(_));
+            if self.is_data_frame {
                 self.is_amid_fragments = !header.is_final;
             }
         } else if input.is_empty() {
             return Ok(None);
         }
+        let (context, size) =
+            self.context.get_or_insert_with(|| borrow_context(self.frame_left as usize, limit));
+        *size = (*size).max(self.frame_left as usize);
         let (piece, rest) = input.split_at(self.frame_left.min(input.len() as u64) as usize);
         (*input, self.frame_left) = (rest, self.frame_left - piece.len() as u64);
-        self.held += piece.len();
+        self.held += if self.is_data_frame { piece.len() - header_length } else { 0 };
 
-        let context = self.context.get_or_insert_with(|| borrow_context(limit));
         let received = match context.read(&mut Feed(piece)) {
             Ok(tungstenite::Message::Text(text)) => Received::Message(Message(Payload::Text(text))),
             Ok(tungstenite::Message::Binary(bytes)) => Received::Message(bytes.into()),
@@ -67,8 +81,7 @@ impl Decoder {
             Err(error) => return Err(refusal(error)),
         };
         if self.frame_left == 0 && !self.is_amid_fragments {
-            // A buffer that has grown would be kept alive by the small messages cut from it.
-            SPARE.set(self.context.take().filter(|_| self.held <= STEP));
+            self.context.take().into_iter().for_each(return_context);
             self.held = 0;
         }
         Ok(Some(received))
@@ -79,16 +92,33 @@ impl Decoder {
     }
 }
 
-fn borrow_context(limit: usize) -> Box<WebSocketContext> {
-    let mut context = SPARE.take().unwrap_or_else(|| {
+/// A message keeps alive the buffer that it is cut from, so that must not be much larger.
+fn borrow_context(frame_length: usize, limit: usize) -> Context {
+    let wanted = frame_length.max(STEP);
+    let spare = SPARE.with_borrow_mut(|spare| {
+        let fits = |(_, size): &Context| (wanted / 2..=wanted.saturating_mul(2)).contains(size);
+        spare.iter().position(fits).map(|index| spare.remove(index))
+    });
+    let (mut context, size) = spare.unwrap_or_else(|| {
         let config = WebSocketConfig::default().read_buffer_size(STEP);
-        Box::new(WebSocketContext::new(Role::Server, Some(config)))
+        (Box::new(WebSocketContext::new(Role::Server, Some(config))), STEP)
     });
     context.set_config(|config| {
         config.max_message_size = Some(limit);
         config.max_frame_size = Some(limit.max(CONTROL_LIMIT));
     });
-    context
+    (context, size)
+}
+
+fn return_context(context: Context) {
+    SPARE.with_borrow_mut(|spare| {
+        spare.push(context);
+        while spare.len() > SPARE_COUNT
+            || spare.iter().map(|(_, size)| size).sum::<usize>() > SPARE_LIMIT
+        {
+            spare.remove(0);
+        }
+    });
 }
 
 fn refusal(error: tungstenite::Error) -> Close {

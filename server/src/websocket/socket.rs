@@ -43,6 +43,7 @@ pub(super) struct Shared {
     pub output: RefCell<WriteQueue>,
     /// How much of the output is not shared with other subscribers.
     pub owned_output: Cell<usize>,
+    pub sent: Cell<u64>,
     /// Absent until the upgrade is complete, and during the socket's own turn.
     pub waker: Cell<Option<SocketWaker>>,
     /// Set once nothing more can be sent.
@@ -65,6 +66,7 @@ impl WebSocket {
             protocol: protocol.map(Box::from),
             output: RefCell::default(),
             owned_output: Cell::new(0),
+            sent: Cell::new(0),
             waker: Cell::new(None),
             close: RefCell::new(None),
             is_cut: Cell::new(false),
@@ -150,7 +152,8 @@ impl WebSocket {
         self.on_close(move |close| last.borrow_mut()(&socket, SocketEvent::Closed(close)));
     }
 
-    /// Holds back messages, and in time the client, until [`resume`](Self::resume).
+    /// Holds back messages, and in time the client, until [`resume`](Self::resume). Pings go on, to
+    /// find a client that has left, but its silence is not counted.
     pub fn pause(&self) {
         self.0.is_paused.set(true);
     }
@@ -263,9 +266,14 @@ impl Subscriber for Shared {
         self.output.borrow().len()
     }
 
+    fn sent(&self) -> u64 {
+        self.sent.get()
+    }
+
     fn deliver(&self, frames: &Bytes) {
         if !self.is_closed() {
-            self.output.borrow_mut().push_shared(frames);
+            let copied = self.output.borrow_mut().push_shared(frames);
+            self.owned_output.update(|owned| owned + copied);
             self.wake();
         }
     }

@@ -97,17 +97,18 @@ impl Upgrade {
         self
     }
 
-    /// Answers with 101. The socket can be used at once; if the answer is never sent, it closes
-    /// with 1006.
+    /// Answers with 101. The socket can be used at once; if the answer is never sent, as when the
+    /// handler then fails, it closes with 1006.
     ///
     /// # Errors
     /// 426 or 400 if the request is not a WebSocket's; 403 if it is from another site's page.
     #[track_caller]
     pub fn accept(&self, req: &Request, res: Response) -> Result<WebSocket> {
         let members = |name| req.header_values(name).flat_map(list);
+        let res = res.header("connection", "upgrade").header("upgrade", "websocket");
         let asks = members("upgrade").any(|name| name.eq_ignore_ascii_case(b"websocket"));
         if !asks || !res.may_switch() || req.header("sec-websocket-version") != Some("13") {
-            drop(res.header("upgrade", "websocket").header("sec-websocket-version", "13"));
+            drop(res.header("sec-websocket-version", "13"));
             return Err(Error::with_status(426, "this route takes only WebSockets, of version 13"));
         }
         let is_key = |key: &&str| {
@@ -123,7 +124,7 @@ impl Upgrade {
         let protocol = self.protocols.iter().map(String::as_str).find(is_offered);
         let socket = WebSocket::new(Context { label: req.route.label, owner: 0 }, protocol);
         let accept = tungstenite::handshake::derive_accept_key(key.as_bytes());
-        let fields = [("upgrade", "websocket"), ("sec-websocket-accept", &accept)];
+        let fields = [("sec-websocket-accept", &*accept)];
         let fields =
             fields.into_iter().chain(protocol.map(|name| ("sec-websocket-protocol", name)));
         res.switch(fields, Box::new(Driver::new(socket.clone(), self.settings)));

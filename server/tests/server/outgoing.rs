@@ -70,9 +70,13 @@ fn every_framing_is_read_however_it_is_split() -> Result<()> {
                 Ok(())
             });
         });
-        assert_eq!(text(client::get(&url))?, "hello");
+        assert_eq!(text(Client::new().get(&url))?, "hello");
         assert_eq!(
-            client::get(&url).open().wait().and_then(|it| it.into_body().collect(9).wait())?,
+            Client::new()
+                .get(&url)
+                .open()
+                .wait()
+                .and_then(|it| it.into_body().collect(9).wait())?,
             b"hello"
         );
     }
@@ -141,7 +145,7 @@ fn json_goes_both_ways_and_a_misfit_names_its_field() -> Result<()> {
     let misfit = echo().body("\u{feff}{\"count\":300}").fetch::<Item>().wait().unwrap_err();
     assert!(misfit.to_string().contains("count: invalid value") && misfit.status() == Some(502));
     let missing = client::get(&url).fetch::<Item>().wait().unwrap_err();
-    assert!(missing.to_string().ends_with("the status is 404"));
+    assert!(missing.to_string().ends_with("the status is 404") && missing.site().file() == file!());
     let latin = scripted(|_, _, writer| {
         writer.write(&b"HTTP/1.1 200 OK\r\nContent-Type: text/plain; Charset=ISO-8859-1\r\nContent-Length: 1\r\n\r\n\xe9"[..]);
     });
@@ -235,6 +239,9 @@ fn redirects_keep_credentials_only_within_an_origin() -> Result<()> {
             .header("Accept", "*")
     };
     assert_eq!(text(request(307, "/show"))?, "POST ack* body");
+    let wordy =
+        answering(format!("HTTP/1.1 301 Moved\r\nLocation: {away}\r\n\r\n{:99}", "").leak());
+    assert_eq!(text(client::get(wordy).answer_limit(10))?, "GET ---- ");
     assert_eq!(text(request(302, "../show"))?, "GET ack* ");
     assert_eq!(text(request(308, &away))?, "POST ---* body");
     assert_eq!(text(request(303, &away))?, "GET ---* ");
@@ -344,5 +351,78 @@ fn an_idle_connection_does_not_keep_the_loop_alive() -> Result<()> {
     assert_eq!(text(client::get(url))?, "ok");
     let _still_open = upstream.join().unwrap()?;
     assert!(!reactor::run_nowait()?);
+    Ok(())
+}
+
+#[test]
+fn what_an_upstream_says_out_of_turn_is_not_the_next_answer() -> Result<()> {
+    let farewell = scripted(|_, (_, request), writer| {
+        _ = writer.write([OK, "HTTP/1.1 408 Idle\r\n\r\n"][request as usize])
+    });
+    assert_eq!([text(client::get(&farewell))?, text(client::get(&farewell))?], ["ok", "ok"]);
+    let answers = ["HTTP/1.1 204 None\r\nTransfer-Encoding: chunked\r\n\r\n", "0\r\n\r\n"];
+    let late_body =
+        scripted(move |_, (_, request), writer| _ = writer.write(answers[request as usize]));
+    assert_eq!([text(client::post(&late_body))?, text(client::post(&late_body))?], ["", ""]);
+    Ok(())
+}
+
+#[test]
+fn an_answer_that_ends_with_a_reset_is_not_whole() -> Result<()> {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let ((writer, body), (close, closing)) = (stream::pipe(), std::sync::mpsc::channel());
+    let answer = client::post(format!("http://{}", listener.local_addr()?)).body(body).open();
+    let upstream = std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept()?;
+        stream.peek(&mut [0])?;
+        std::io::Write::write_all(&mut stream, b"HTTP/1.1 200 OK\r\n\r\npart")?;
+        Ok::<(), Error>(closing.recv()?)
+    });
+    let body = answer.wait()?.into_body();
+    close.send(())?;
+    upstream.join().unwrap()?;
+    writer.write("this meets the reset before a read does");
+    assert!(body.collect(9).wait().is_err());
+    Ok(())
+}
+
+#[test]
+fn requests_that_gave_up_leave_room_to_wait() {
+    let (url, client) = (scripted(|_, _, _| ()), Client::new().limits(1, 2));
+    let _held = [client.get(&url).send(), client.get(&url).send()];
+    for _ in 0..3 {
+        assert_eq!(
+            failure(client.get(&url).timeout(Duration::from_millis(1))).kind(),
+            ErrorKind::TimedOut
+        );
+    }
+}
+
+#[test]
+fn a_stream_that_moves_or_waits_for_its_reader_has_no_deadline() -> Result<()> {
+    let mut app = basic_app();
+    app.post("/trickle", |_, res| {
+        let (out, mut left) = (res.stream(), 1..9);
+        set_interval(seconds(20), move |_| {
+            if left.next().is_some() { _ = out.write("x") } else { out.end() }
+        });
+    });
+    let (url, clock) = (serve(app), TestClock::start());
+    let trickle =
+        client::post(format!("{url}/trickle")).body(stream::Reader::from(Bytes::new())).send();
+    let large = Rc::new(Cell::new(None));
+    let keep = large.clone();
+    client::get(format!("{url}/large"))
+        .open()
+        .on_ok(move |answer| keep.set(Some(answer.into_body())));
+    clock.advance(seconds(1))?;
+    let large = large.take().unwrap();
+    let taken = large.take_ready(1).map(|chunk| chunk.len()).sum::<usize>();
+    clock.advance(seconds(200))?;
+    drop(clock);
+    assert_eq!(
+        (&*trickle.wait()?.text()?, taken + large.collect(1 << 20).wait()?.len()),
+        ("xxxxxxxx", 1 << 20)
+    );
     Ok(())
 }

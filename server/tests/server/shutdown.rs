@@ -111,3 +111,14 @@ fn a_shutdown_does_not_carry_over_to_the_next_run() {
     }
     assert_eq!(notes(), "served served");
 }
+
+#[test]
+fn a_pool_job_is_awaited_even_when_no_server_is_left() -> Result<()> {
+    let (release, released) = std::sync::mpsc::channel();
+    offload(move || Ok(released.recv()?)).on_ok(note);
+    set_timeout(Duration::from_millis(20), move || Ok(release.send("done")?));
+    shut_down();
+    run_without_signals()?;
+    assert_eq!(notes(), "done");
+    Ok(())
+}

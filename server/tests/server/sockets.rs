@@ -379,3 +379,52 @@ fn unfinished_messages_count_toward_the_memory_ceiling() {
         [true, true, false, false]
     );
 }
+
+#[test]
+fn a_subscriber_that_catches_up_between_bursts_is_never_cut() -> Result<()> {
+    static TOPICS: Topics = Topics::new();
+    let bench = Bench::new(app_with(Upgrade::new(), |socket| {
+        ["large", "small"].iter().for_each(|topic| TOPICS.subscribe(topic, socket))
+    }));
+    let mut socket = bench.get("/ws").websocket()?;
+    for _ in 0..3 {
+        TOPICS.publish("large", vec![0; 2 << 20]);
+        TOPICS.publish("small", "news");
+        assert!(socket.receive()?.is_ok() && socket.receive()?.is_ok());
+        bench.pass(seconds(2));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_paused_socket_finds_that_its_client_has_left() {
+    let bench = Bench::new(app_with(Upgrade::new(), WebSocket::pause));
+    open(&bench).connection.close();
+    bench.pass(seconds(61));
+    assert_eq!(notes(), "1006");
+}
+
+#[test]
+fn memory_counts_copies_of_a_broadcast_and_not_control_frames() {
+    static TOPICS: Topics = Topics::new();
+    let mut app = app_with(Upgrade::new(), |socket| TOPICS.subscribe("t", socket));
+    app.limits().buffered_bytes = 400_000;
+    let bench = Bench::new(app);
+    let sockets = [open(&bench), open(&bench)];
+    for raw in &sockets {
+        raw.send([frame(0x02, b"a"), frame(0x8a, &[0; 100]).repeat(5000)].concat()).flow.pause();
+    }
+    assert_eq!(bench.fired("buffered_bytes"), 0.0);
+    for _ in 0..800 {
+        TOPICS.publish("t", vec![0; 1000]);
+        bench.settle();
+    }
+    assert_eq!(bench.fired("buffered_bytes"), 1.0);
+}
+
+#[test]
+fn a_handlers_error_takes_the_place_of_the_upgrade() {
+    let mut app = App::new();
+    app.get("/ws", |req, res| res.websocket(req).and(Err::<(), _>(Error::with_status(403, "no"))));
+    assert_eq!(Bench::new(app).raw(UPGRADE).answers(), "403 no");
+}
