@@ -120,8 +120,24 @@ fn a_stall_is_named_while_it_lasts_and_a_second_signal_ends_it() -> Result<()> {
 
     testbed.process.signal(Signal::TERM)?;
     assert_eq!(get(testbed.admin, "/livez")?.status, 200);
-    testbed.process.signal(Signal::INT)?;
+    wait_until("a later signal ends it", || {
+        testbed.process.signal(Signal::INT)?;
+        Ok(testbed.process.0.try_wait()?.is_some())
+    })?;
     assert!(testbed.process.0.wait()?.signal().is_some());
+    Ok(())
+}
+
+#[test]
+fn a_signal_that_is_passed_on_twice_still_shuts_down_gracefully() -> Result<()> {
+    let mut testbed = Testbed::start(&[])?;
+    let mut client = testbed.send("/delay/300")?;
+    testbed.wait_for("rondel_http_requests_in_flight ", 1.0)?;
+    [Signal::TERM, Signal::INT]
+        .into_iter()
+        .try_for_each(|signal| testbed.process.signal(signal))?;
+    assert_eq!(client.receive()?.text(), "300");
+    assert!(testbed.process.0.wait()?.success());
     Ok(())
 }
 

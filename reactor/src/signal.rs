@@ -16,11 +16,12 @@ use signal_hook::{SigId, consts, flag, low_level};
 use std::cell::RefCell;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::c_int;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 /// The signals that a program can act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,8 +66,9 @@ pub fn on_signal<O: Outcome>(
     listen(&[signal], None, Box::new(move || callback().into_result()))
 }
 
-/// Runs `callback` at the first of these signals. The next one has its default action, at once,
-/// even if the loop is stuck.
+/// Runs `callback` at the first of these signals. One that comes 100 ms or more after it has its
+/// default action, at once, even if the loop is stuck. Programs such as `timeout` pass a signal on
+/// twice, so an earlier one is taken for the same.
 #[track_caller]
 pub fn on_first_signal<O: Outcome>(
     signals: &[Signal],
@@ -74,13 +76,35 @@ pub fn on_first_signal<O: Outcome>(
 ) -> Result<SignalHandler> {
     let mut callback = Some(callback);
     let once = move || callback.take().map_or(Ok(()), |callback| callback().into_result());
-    listen(signals, Some(Arc::default()), Box::new(once))
+    listen(signals, Some(Fuse::lay()?), Box::new(once))
+}
+
+/// Sets a flag a moment after a signal, from a thread of its own, since the loop may be stuck.
+struct Fuse {
+    light: UnixStream,
+    has_burnt: Arc<AtomicBool>,
+}
+
+impl Fuse {
+    fn lay() -> io::Result<Self> {
+        let ((light, mut lit), has_burnt) = (UnixStream::pair()?, Arc::<AtomicBool>::default());
+        let flag = has_burnt.clone();
+        std::thread::Builder::new().name("rondel-signal".into()).spawn(move || {
+            if lit.read_exact(&mut [0]).is_ok() {
+                std::thread::sleep(Duration::from_millis(100));
+                flag.store(true, Ordering::SeqCst);
+            }
+            // A handler that wrote to a closed socket could raise SIGPIPE.
+            io::copy(&mut lit, &mut io::sink())
+        })?;
+        Ok(Self { light, has_burnt })
+    }
 }
 
 #[track_caller]
 fn listen(
     signals: &[Signal],
-    heard: Option<Arc<AtomicBool>>,
+    fuse: Option<Fuse>,
     callback: Box<dyn FnMut() -> Result<()>>,
 ) -> Result<SignalHandler> {
     let origin = Origin::detached(Kind::Signal);
@@ -90,7 +114,7 @@ fn listen(
         callback: Recurring::new(callback),
     });
     let (ours, theirs) = UnixStream::pair()?;
-    let subscribe = |&signal| Subscription::new(signal, theirs.try_clone()?, heard.as_ref());
+    let subscribe = |&signal| Subscription::new(signal, theirs.try_clone()?, fuse.as_ref());
     let subscriptions = signals.iter().map(subscribe).collect::<io::Result<_>>()?;
     ours.set_nonblocking(true)?;
     let socket = Socket::new(ours.into(), handler.clone(), 0)?;
@@ -135,7 +159,7 @@ static AUDIENCES: Mutex<BTreeMap<Signal, (usize, Arc<AtomicBool>)>> = Mutex::new
 struct Subscription(Signal, Vec<SigId>);
 
 impl Subscription {
-    fn new(signal: Signal, wake: UnixStream, heard: Option<&Arc<AtomicBool>>) -> io::Result<Self> {
+    fn new(signal: Signal, wake: UnixStream, fuse: Option<&Fuse>) -> io::Result<Self> {
         let mut audiences = lock(&AUDIENCES);
         let (count, unheard) = match audiences.entry(signal) {
             Entry::Occupied(entry) => entry.into_mut(),
@@ -146,10 +170,9 @@ impl Subscription {
             }
         };
         let mut actions = Vec::new();
-        if let Some(heard) = heard {
-            // Actions run in this order, so only a later signal finds the flag set.
-            actions.push(flag::register_conditional_default(signal as c_int, heard.clone())?);
-            actions.push(flag::register(signal as c_int, heard.clone())?);
+        if let Some(Fuse { light, has_burnt }) = fuse {
+            actions.push(flag::register_conditional_default(signal as c_int, has_burnt.clone())?);
+            actions.push(low_level::pipe::register(signal as c_int, light.try_clone()?)?);
         }
         actions.push(low_level::pipe::register(signal as c_int, wake)?);
         *count += 1;

@@ -17,7 +17,8 @@ thread_local! {
 
 /// Runs this thread's loop until nothing keeps it alive, then drops the [`State`](crate::State)s.
 ///
-/// SIGTERM or SIGINT calls [`shut_down`]. A second signal ends the process at once, even if the
+/// SIGTERM or SIGINT calls [`shut_down`]. A second signal, 100 ms or more later, ends the
+/// process at once, even if the
 /// loop is stuck, and so does one that comes after this has returned.
 pub fn run() -> Result<()> {
     let _shared = SharedByLoops;

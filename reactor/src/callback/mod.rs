@@ -32,6 +32,22 @@ impl Outcome for () {
     }
 }
 
+/// So that a callback can end by setting a timer.
+impl Outcome for crate::Timer {
+    #[inline]
+    fn into_result(self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// So that a callback can end by setting an immediate.
+impl Outcome for crate::Immediate {
+    #[inline]
+    fn into_result(self) -> Result<()> {
+        Ok(())
+    }
+}
+
 impl<T> Outcome<T> for Result<T> {
     #[inline]
     fn into_result(self) -> Self {

@@ -14,15 +14,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// the stream fails, whatever was at `path` stays as it was. Once the promise resolves, the file
 /// is synced to the disk.
 #[track_caller]
-pub fn save(path: impl AsRef<Path>, stream: Reader) -> Promise<u64> {
-    copy(Operation::new("write", path), Output::replacing, stream)
+pub fn save(path: impl AsRef<Path>, stream: impl Into<Reader>) -> Promise<u64> {
+    copy(Operation::new("write", path), Output::replacing, stream.into())
 }
 
-/// Writes a stream to the end of a file, which is created if need be, and gives the number of
-/// bytes. Each chunk can be read from the file as soon as it is written.
+/// Writes text, bytes or a stream to the end of a file, which is created if need be, and gives the
+/// number of bytes. Each chunk can be read from the file as soon as it is written.
+///
+/// Calls that overlap may land in any order. To keep lines in order, append one
+/// [`pipe`](crate::stream::pipe), and write them all to that.
 #[track_caller]
-pub fn append(path: impl AsRef<Path>, stream: Reader) -> Promise<u64> {
-    copy(Operation::new("append to", path), Output::appending, stream)
+pub fn append(path: impl AsRef<Path>, stream: impl Into<Reader>) -> Promise<u64> {
+    copy(Operation::new("append to", path), Output::appending, stream.into())
 }
 
 pub(super) fn whole(path: &Path, contents: &[u8]) -> io::Result<()> {

@@ -146,15 +146,21 @@ impl Reader {
     }
 }
 
-/// A stream of these bytes alone.
-impl From<Bytes> for Reader {
-    fn from(bytes: Bytes) -> Self {
-        let (writer, reader) = pipe();
-        writer.write(bytes);
-        writer.end();
-        reader
-    }
+macro_rules! reader_from {
+    ($($contents:ty),*) => {$(
+        /// A stream of these bytes alone.
+        impl From<$contents> for Reader {
+            fn from(contents: $contents) -> Self {
+                let (writer, reader) = pipe();
+                writer.write(contents);
+                writer.end();
+                reader
+            }
+        }
+    )*};
 }
+
+reader_from!(Bytes, Vec<u8>, String, &'static str);
 
 impl Drop for Reader {
     fn drop(&mut self) {

@@ -23,6 +23,8 @@ impl<F: ?Sized> Clone for Step<F> {
 pub(crate) struct Endpoint {
     pub route: Rc<RouteInfo>,
     pub(super) middleware: Vec<Middleware>,
+    /// How many of those are its routers'.
+    pub(super) shared_middleware: usize,
     pub(super) handler: Handler,
 }
 

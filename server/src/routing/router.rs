@@ -45,6 +45,7 @@ pub struct Route {
     pub(super) method: Option<String>,
     pub(super) pattern: String,
     pub(super) handler: Handler,
+    pub(super) middleware: Vec<Middleware>,
     pub(super) body_limit: Option<u64>,
     pub(super) streams_body: bool,
     pub(super) timeout: Option<Duration>,
@@ -145,10 +146,15 @@ impl Router {
         &mut self,
         middleware: impl Fn(&Request, Response, Next) -> O + 'static,
     ) {
-        self.middleware.push(Step {
-            site: Location::caller(),
-            run: Rc::new(move |req, res, next| middleware(req, res, next).into_result()),
-        });
+        self.middleware.push(step(middleware));
+    }
+}
+
+#[track_caller]
+fn step<O: Outcome>(middleware: impl Fn(&Request, Response, Next) -> O + 'static) -> Middleware {
+    Step {
+        site: Location::caller(),
+        run: Rc::new(move |req, res, next| middleware(req, res, next).into_result()),
     }
 }
 
@@ -166,11 +172,22 @@ impl Route {
                 site: Location::caller(),
                 run: Rc::new(move |req, res| handler(req, res).into_result()),
             },
+            middleware: Vec::new(),
             body_limit: None,
             streams_body: false,
             timeout: None,
             is_essential: false,
         }
+    }
+
+    /// Runs `middleware` around this route alone, inside that of its [routers](Router::wrap).
+    #[track_caller]
+    pub fn wrap<O: Outcome>(
+        &mut self,
+        middleware: impl Fn(&Request, Response, Next) -> O + 'static,
+    ) -> &mut Self {
+        self.middleware.push(step(middleware));
+        self
     }
 
     /// Buffers bodies of up to this many bytes, in place of the app's limit.

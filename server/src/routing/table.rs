@@ -145,7 +145,8 @@ impl Builder<'_> {
         };
         Rc::new(Endpoint {
             route: Rc::new(info),
-            middleware: middleware.into(),
+            middleware: [middleware, &route.middleware].concat(),
+            shared_middleware: middleware.len(),
             handler: route.handler,
         })
     }
@@ -196,8 +197,13 @@ impl Builder<'_> {
         let otherwise = of(None).map(|(_, endpoint)| endpoint.clone()).unwrap_or_else(|| {
             let mut allowed: Vec<_> = by_method.iter().map(|(_, name, _)| &**name).collect();
             allowed.extend(of(Some("OPTIONS")).is_none().then_some("OPTIONS"));
-            // Inside the route's middleware, so that CORS sees preflight requests.
-            self.endpoint(not_allowed(allowed.join(", ")), pattern, &routes[0].1.middleware)
+            // Inside its router's middleware, so that CORS sees preflight requests.
+            let Endpoint { middleware, shared_middleware, .. } = &*routes[0].1;
+            self.endpoint(
+                not_allowed(allowed.join(", ")),
+                pattern,
+                &middleware[..*shared_middleware],
+            )
         });
         Resource { by_method, otherwise }
     }

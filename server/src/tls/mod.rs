@@ -6,7 +6,7 @@ mod pem;
 pub(crate) use pem::certificates;
 
 use crate::message::Exchange;
-use crate::net::{Bound, Socket};
+use crate::net::{Bound, Listener, Socket};
 use crate::{App, Error, Promise, Request, Result, Server};
 use pem::PemFiles;
 use rustls::ServerConfig;
@@ -86,6 +86,14 @@ impl App {
     /// As [`listen`](Self::listen), with TLS.
     #[track_caller]
     pub fn listen_tls(self, address: impl ToSocketAddrs, tls: Tls) -> Result<Server> {
+        self.listen_on(Bound::tcp(address)?.tls(tls))
+    }
+}
+
+impl Server {
+    /// As [`listen`](Self::listen), with TLS.
+    #[track_caller]
+    pub fn listen_tls(&self, address: impl ToSocketAddrs, tls: Tls) -> Result<Listener> {
         self.listen_on(Bound::tcp(address)?.tls(tls))
     }
 }

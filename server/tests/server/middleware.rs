@@ -155,3 +155,18 @@ fn load_is_shed_while_the_loop_lags_and_not_after() {
     assert_eq!(answers, "200 blocked | 503 Service Unavailable | 200 well");
     assert_eq!((bench.fetch("/hello").as_str(), bench.fired("lag")), ("200 hello", 1.0));
 }
+
+#[test]
+fn a_routes_own_middleware_guards_only_that_route() {
+    let mut app = App::new();
+    app.post("/", |_, res| res.send("written")).wrap(|_, res, _| res.status(401).send("no"));
+    app.get("/", |_, res| set_immediate(|| res.send("read")));
+    app.wrap(|req, res, next| {
+        note(req.method());
+        next.run(req, res);
+    });
+    let bench = Bench::new(app);
+    let answers = ["POST", "GET", "PUT"].map(|method| summary(bench.request(method, "/")));
+    assert_eq!(answers, ["401 no", "200 read", "405 Method Not Allowed"]);
+    assert_eq!(notes(), "POST GET PUT");
+}
