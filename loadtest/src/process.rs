@@ -30,8 +30,9 @@ impl Process {
 
     /// User and system time so far, of all its threads.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let ticks = self.stat(14)? + self.stat(15)?;
-        Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+        // The same figure as in `/proc/PID/stat`, where it is rounded to 10 ms.
+        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.0.id() as i32))?;
+        Ok(clock.now()?.into())
     }
 
     /// Resident memory, in bytes.
@@ -45,13 +46,6 @@ impl Process {
     /// How many descriptors it has open.
     pub fn descriptors(&self) -> Result<usize> {
         Ok(std::fs::read_dir(format!("/proc/{}/fd", self.0.id()))?.count())
-    }
-
-    /// A field of `stat`, numbered as in proc_pid_stat(5).
-    fn stat(&self, number: usize) -> Result<u64> {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        let after_name = stat.rsplit(") ").next().unwrap_or_default();
-        Ok(after_name.split(' ').nth(number - 3).unwrap_or_default().parse()?)
     }
 
     /// Sends it a signal.

@@ -1,8 +1,10 @@
 //! Running wrk.
 
-use crate::process::output;
+use crate::process::Process;
 use rondel::{Error, Result};
-use std::process::Command;
+use rustix::process::Signal;
+use std::io::{BufRead, BufReader};
+use std::process::{ChildStdout, Command, Stdio};
 use std::time::Duration;
 
 /// What wrk is to do, on one thread.
@@ -31,6 +33,7 @@ pub struct Report {
     pub latency: Option<[Duration; 3]>,
 }
 
+const ANNOUNCE_START: &str = "init = function() print('ready') io.stdout:flush() end\n";
 /// wrk's own report rounds its figures, and has no 99.9th percentile.
 const PRINT_FIGURES: &str = "done = function(s, l) local e = s.errors print('figures', s.requests, \
     s.duration, e.connect + e.read + e.write + e.status + e.timeout, \
@@ -53,8 +56,13 @@ impl Load {
     }
 
     /// Runs wrk through this command, which ends with its name.
-    pub fn run_as(&self, mut wrk: Command) -> Result<Report> {
-        let mut script = String::from(PRINT_FIGURES);
+    pub fn run_as(&self, wrk: Command) -> Result<Report> {
+        self.start(wrk)?.report()
+    }
+
+    /// As [`run_as`](Self::run_as), returning once wrk has read its script and is about to connect.
+    pub fn start(&self, mut wrk: Command) -> Result<Running> {
+        let mut script = [ANNOUNCE_START, PRINT_FIGURES].concat();
         script += &match &self.requests[..] {
             [] => String::new(),
             // Replacing `format` keeps the request fixed, so wrk does not call Lua for each.
@@ -68,11 +76,41 @@ impl Load {
         };
         let file = tempfile::NamedTempFile::new()?;
         std::fs::write(&file, script)?;
-        wrk.args(["--threads=1", "--timeout=10s", "--script"]).arg(file.path());
+        wrk.args(["--threads=1", "--timeout=30s", "--script"]).arg(file.path());
         wrk.args([format!("-c{}", self.connections), format!("-d{}s", self.seconds)])
             .arg(&self.url);
 
-        let text = output(&mut wrk)?;
+        let mut process = Process::start(wrk.stdout(Stdio::piped()))?;
+        let mut output = BufReader::new(process.0.stdout.take().expect("it is piped"));
+        output.read_line(&mut String::new())?;
+        Ok(Running { process, output })
+    }
+}
+
+/// A run of wrk that has begun.
+pub struct Running {
+    process: Process,
+    output: BufReader<ChildStdout>,
+}
+
+impl Running {
+    /// Lets it run for this long, and then stops it where it is.
+    pub fn go_on_for(&self, length: Duration) -> Result<()> {
+        self.process.signal(Signal::CONT)?;
+        std::thread::sleep(length);
+        self.process.signal(Signal::STOP)
+    }
+
+    /// Ends it early. If it has been stopped, only the report's counts mean anything.
+    pub fn interrupt(self) -> Result<Report> {
+        [Signal::CONT, Signal::INT]
+            .into_iter()
+            .try_for_each(|signal| self.process.signal(signal))?;
+        self.report()
+    }
+
+    fn report(self) -> Result<Report> {
+        let text = std::io::read_to_string(self.output)?;
         let line = text.lines().find_map(|line| line.strip_prefix("figures")).unwrap_or_default();
         let figures: Vec<f64> =
             line.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;

@@ -2,6 +2,7 @@
 //! blocking clients that work in waves. Each checks the server's answers.
 
 use crate::contenders::Field;
+use crate::drivers::{Driver, Unbroken, Waves, Wrk};
 use loadtest::http::{Client, request};
 use loadtest::process::{output, pinned};
 use loadtest::wrk::{self, Report};
@@ -10,7 +11,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{Message, WebSocket};
 
@@ -30,9 +31,6 @@ pub enum Load {
     Feed,
 }
 
-/// Loads a server for one turn.
-pub type Turn = Box<dyn FnMut() -> Result<Report>>;
-
 pub struct Aim<'a> {
     pub field: &'a Field,
     pub port: u16,
@@ -44,7 +42,7 @@ pub struct Aim<'a> {
 }
 
 impl Load {
-    pub fn prepare(&self, aim: &Aim) -> Result<Turn> {
+    pub fn prepare(&self, aim: &Aim) -> Result<Box<dyn Driver>> {
         match *self {
             Self::Http { ref requests, ref expected, pipeline, worth } => {
                 check_answer(aim, &requests[0], expected)?;
@@ -53,15 +51,13 @@ impl Load {
                     url: format!("{scheme}://127.0.0.1:{}/", aim.port),
                     requests: requests.iter().map(|request| request.repeat(pipeline)).collect(),
                     connections: aim.connections,
-                    // Opening the connections is counted too, so many of them get longer turns.
-                    seconds: aim.seconds * (1 + aim.connections as u64 / 2000),
+                    seconds: aim.seconds,
                 };
-                Ok(Box::new(move || {
-                    let report = load.run_as(pinned(1, "wrk"))?;
-                    // wrk's percentiles are wrong when requests are pipelined.
-                    let latency = report.latency.filter(|_| pipeline == 1 && worth == 1);
-                    let (requests, rate) = (report.requests * worth, report.rate * worth as f64);
-                    Ok(Report { requests, rate, latency, ..report })
+                Ok(Box::new(Wrk {
+                    load,
+                    worth,
+                    has_latency: pipeline == 1 && worth == 1,
+                    running: None,
                 }))
             }
             Self::FixedRate(rate) => fixed_rate(aim, rate),
@@ -90,25 +86,11 @@ fn check_answer(aim: &Aim, request: &str, expected: &str) -> Result<()> {
     require(answer.status == 200 && (body == expected || !aim.checks_body), || answer.head + &body)
 }
 
-/// Repeats `wave`, which does `worth` of what is measured, for the length of a turn.
-fn waves(aim: &Aim, worth: usize, mut wave: impl FnMut() -> Result<()> + 'static) -> Result<Turn> {
-    let length = Duration::from_secs(aim.seconds);
-    Ok(Box::new(move || {
-        let (began, mut requests) = (Instant::now(), 0);
-        while began.elapsed() < length {
-            wave()?;
-            requests += worth as u64;
-        }
-        Ok(Report {
-            requests,
-            rate: requests as f64 / began.elapsed().as_secs_f64(),
-            errors: 0,
-            latency: None,
-        })
-    }))
+fn waves(worth: usize, wave: impl FnMut() -> Result<()> + 'static) -> Result<Box<dyn Driver>> {
+    Ok(Box::new(Waves { wave, worth, done: Default::default() }))
 }
 
-fn fixed_rate(aim: &Aim, rate: u32) -> Result<Turn> {
+fn fixed_rate(aim: &Aim, rate: u32) -> Result<Box<dyn Driver>> {
     check_answer(aim, &request("GET", "/plaintext", "", ""), "Hello, World!")?;
     let mut oha = pinned(1, "oha");
     oha.args([
@@ -120,10 +102,10 @@ fn fixed_rate(aim: &Aim, rate: u32) -> Result<Turn> {
     oha.args([
         format!("-q{rate}"),
         format!("-c{}", aim.connections),
-        format!("-z{}s", 3 * aim.seconds),
+        format!("-z{}s", 2 * aim.seconds),
     ]);
     oha.arg(format!("http://127.0.0.1:{}/plaintext", aim.port));
-    Ok(Box::new(move || {
+    Ok(Box::new(Unbroken(move || {
         let figures: serde_json::Value = serde_json::from_str(&output(&mut oha)?)?;
         let number = |group: &str, name: &str| {
             figures[group][name]
@@ -137,7 +119,7 @@ fn fixed_rate(aim: &Aim, rate: u32) -> Result<Turn> {
             errors: u64::from(number("summary", "successRate")? < 1.0),
             latency: Some([latency("p50")?, latency("p99")?, latency("p99.9")?]),
         })
-    }))
+    })))
 }
 
 fn tls_config(aim: &Aim, resume: bool) -> Result<Arc<rustls::ClientConfig>> {
@@ -160,9 +142,9 @@ fn secure(port: u16, config: Arc<rustls::ClientConfig>) -> Result<Secure> {
     Ok(Secure::new(session, loadtest::http::socket(port)?))
 }
 
-fn handshakes(aim: &Aim, resume: bool) -> Result<Turn> {
+fn handshakes(aim: &Aim, resume: bool) -> Result<Box<dyn Driver>> {
     let (port, config, mut is_first) = (aim.port, tls_config(aim, resume)?, true);
-    waves(aim, 1, move || {
+    waves(1, move || {
         let mut stream = secure(port, config.clone())?;
         let answer = Client::over(&mut stream).exchange(request("GET", "/plaintext", "", ""))?;
         let has_resumed = stream.conn.handshake_kind() == Some(rustls::HandshakeKind::Resumed);
@@ -206,25 +188,25 @@ fn receive(sockets: &mut [WebSocket<TcpStream>], message: &Message, burst: usize
     Ok(())
 }
 
-fn echo(aim: &Aim, size: usize, burst: usize) -> Result<Turn> {
+fn echo(aim: &Aim, size: usize, burst: usize) -> Result<Box<dyn Driver>> {
     let (mut sockets, message) =
         (websockets(aim, "/ws")?, Message::text(crate::contenders::file_contents(size)));
-    waves(aim, sockets.len() * burst, move || {
+    waves(sockets.len() * burst, move || {
         sockets.iter_mut().try_for_each(|socket| send(socket, &message, burst))?;
         receive(&mut sockets, &message, burst)
     })
 }
 
-fn broadcast(aim: &Aim, size: usize, burst: usize) -> Result<Turn> {
+fn broadcast(aim: &Aim, size: usize, burst: usize) -> Result<Box<dyn Driver>> {
     let (mut sockets, message) =
         (websockets(aim, "/ws/room")?, Message::text(crate::contenders::file_contents(size)));
-    waves(aim, sockets.len() * burst, move || {
+    waves(sockets.len() * burst, move || {
         send(sockets.last_mut().expect("there are connections"), &message, burst)?;
         receive(&mut sockets, &message, burst)
     })
 }
 
-fn feed(aim: &Aim) -> Result<Turn> {
+fn feed(aim: &Aim) -> Result<Box<dyn Driver>> {
     let subscribe = |_| {
         let mut socket = loadtest::http::socket(aim.port)?;
         socket.write_all(request("GET", "/feed", "", "").as_bytes())?;
@@ -232,7 +214,7 @@ fn feed(aim: &Aim) -> Result<Turn> {
     };
     let mut sockets: Vec<_> = (0..aim.connections).map(subscribe).collect::<Result<_>>()?;
     let mut publisher = Client::connect(aim.port)?;
-    waves(aim, sockets.len(), move || {
+    waves(sockets.len(), move || {
         publisher.exchange(request("POST", "/feed", "", "the news"))?;
         sockets.iter_mut().try_for_each(|socket| read_until(socket, b"data: the news\n\n\r\n"))
     })

@@ -2,6 +2,7 @@
 
 mod chart;
 mod contenders;
+mod drivers;
 mod loads;
 mod results;
 mod service;
@@ -9,17 +10,22 @@ mod workloads;
 
 use clap::Parser;
 use contenders::{Contender, Field, Setup, lacks};
-use loads::{Aim, Load, Turn};
+use drivers::Driver;
+use loads::{Aim, Load};
 use loadtest::process::{Process, raise_descriptor_limit, stay_on_core};
-use results::{Results, Round, Row};
+use loadtest::wrk::Report;
+use results::{Results, Row, Run};
 use rondel::{Error, Result};
+use std::time::Duration;
 use workloads::Workload;
+
+/// A virtual machine's speed can change by a third within seconds, so servers take turns this short.
+const SLICE: Duration = Duration::from_millis(50);
 
 /// Races Rondel against its peers, or with --url loads a service of your own.
 ///
 /// Each server runs on core 0 and the load on core 1, in turns. The figure that counts is the
-/// server's CPU time for a request. A machine's speed drifts, so turns are short, and a ratio is the
-/// median of those within each round. The data, a table and a chart are written to target/race.
+/// server's CPU time for a request. The data, a table and a chart are written to target/race.
 #[derive(Parser)]
 struct Options {
     /// The workloads to run, or their groups: requests, protocols, width [default: all]
@@ -27,10 +33,10 @@ struct Options {
     /// Run only these beside Rondel
     #[arg(long, value_delimiter = ',')]
     peers: Option<Vec<Contender>>,
-    /// Turns that each server gets, after one to warm up
+    /// Rounds, after one to warm up
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Length of a turn [default: 1, or 10 with --url]
+    /// The load that each server gets in a round [default: 1, or 10 with --url]
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
     seconds: Option<u64>,
     /// Put the rows into docs/performance.md, in place of their old ones
@@ -43,9 +49,9 @@ struct Options {
 /// A server that is running one workload.
 struct Runner {
     contender: Contender,
-    turn: Turn,
+    driver: Box<dyn Driver>,
     server: Process,
-    rounds: Vec<Round>,
+    cpu_micros: Vec<f64>,
 }
 
 fn main() -> Result<()> {
@@ -109,18 +115,51 @@ fn race(field: &Field, workload: &Workload, options: &Options, progress: &str) -
             }
         }
     }
+    // Opening the connections is counted too, so many of them get longer rounds.
+    let seconds = options.seconds.unwrap_or(1) * (1 + workload.connections as u64 / 5000);
+    run_round(&mut runners, Duration::from_secs(seconds) / 2)?;
     for round in 1..=options.rounds {
         eprint!("{progress}, round {round}:");
-        for runner in &mut runners {
-            let round =
-                runner.take_turn().map_err(|error| error.context(runner.contender.name()))?;
-            eprint!(" {} {:.2}", runner.contender.name(), round.cpu_micros);
-            runner.rounds.push(round);
+        for (cpu_micros, runner) in
+            run_round(&mut runners, Duration::from_secs(seconds))?.into_iter().zip(&mut runners)
+        {
+            eprint!(" {} {cpu_micros:.2}", runner.contender.name());
+            runner.cpu_micros.push(cpu_micros);
         }
         eprintln!();
     }
-    let finish = |runner: Runner| Ok((runner.contender, runner.server.rss()?, runner.rounds));
+    let finish = |Runner { contender, mut driver, server, cpu_micros }| {
+        let alone = checked(contender, driver.alone(seconds))?;
+        Ok(Run { contender, cpu_micros, alone, rss: server.rss()? })
+    };
     Ok(Row::new(workload, runners.into_iter().map(finish).collect::<Result<_>>()?))
+}
+
+/// Gives each server load for `length` in all, and returns its CPU time for a request.
+fn run_round(runners: &mut [Runner], length: Duration) -> Result<Vec<f64>> {
+    let before: Vec<_> =
+        runners.iter().map(|runner| runner.server.cpu_time()).collect::<Result<_>>()?;
+    for _ in 0..length.as_millis() / SLICE.as_millis() {
+        for Runner { contender, driver, .. } in &mut *runners {
+            driver.slice(SLICE).map_err(|error| error.context(contender.name()))?;
+        }
+    }
+    let figure = |(runner, before): (&mut Runner, _)| {
+        let report = checked(runner.contender, runner.driver.finish())?;
+        let spent: Duration = runner.server.cpu_time()? - before;
+        Ok(spent.as_secs_f64() * 1e6 / report.requests as f64)
+    };
+    runners.iter_mut().zip(before).map(figure).collect()
+}
+
+fn checked(contender: Contender, report: Result<Report>) -> Result<Report> {
+    let report = report.and_then(|report| match report {
+        Report { errors: 0, requests: 1.., .. } => Ok(report),
+        Report { errors, requests, .. } => {
+            Err(Error::new(format!("{errors} errors in {requests} requests")))
+        }
+    });
+    report.map_err(|error| error.context(contender.name()))
 }
 
 impl Runner {
@@ -134,25 +173,6 @@ impl Runner {
         let (has_tls, checks_body) = (workload.setup == Setup::Tls, contender != Contender::Floor);
         let aim =
             Aim { field, port, has_tls, connections: workload.connections, seconds, checks_body };
-        let mut runner =
-            Self { contender, turn: workload.load.prepare(&aim)?, server, rounds: Vec::new() };
-        runner.take_turn().map(|_| runner)
-    }
-
-    fn take_turn(&mut self) -> Result<Round> {
-        let before = self.server.cpu_time()?;
-        let report = (self.turn)()?;
-        if report.errors > 0 || report.requests == 0 {
-            return Err(Error::new(format!(
-                "{} errors in {} requests",
-                report.errors, report.requests
-            )));
-        }
-        Ok(Round {
-            cpu_micros: (self.server.cpu_time()? - before).as_secs_f64() * 1e6
-                / report.requests as f64,
-            per_second: report.rate,
-            latency_millis: report.latency.map(|all| all.map(|time| time.as_secs_f64() * 1e3)),
-        })
+        Ok(Self { contender, driver: workload.load.prepare(&aim)?, server, cpu_micros: Vec::new() })
     }
 }

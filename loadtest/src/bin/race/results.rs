@@ -3,6 +3,7 @@
 use crate::contenders::Contender;
 use crate::workloads::{Target, Workload};
 use loadtest::process::workspace;
+use loadtest::wrk::Report;
 use rondel::{Error, Result};
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
@@ -11,11 +12,13 @@ use std::path::PathBuf;
 /// The manual's table stands between these lines.
 const MARKS: [&str; 2] = ["<!-- race --publish writes from here -->\n", "<!-- to here -->\n"];
 
-/// One server's turn.
-pub struct Round {
-    pub cpu_micros: f64,
-    pub per_second: f64,
-    pub latency_millis: Option<[f64; 3]>,
+/// What one server did on one workload.
+pub struct Run {
+    pub contender: Contender,
+    /// For each round.
+    pub cpu_micros: Vec<f64>,
+    pub alone: Report,
+    pub rss: u64,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -30,7 +33,7 @@ pub struct Row {
     verdicts: Vec<Verdict>,
 }
 
-/// Medians over the rounds, and the spread of CPU time.
+/// CPU time is the median of the rounds. Rate and latency are from a last turn with no pause.
 #[derive(Deserialize, Serialize)]
 pub struct Figures {
     pub server: Contender,
@@ -57,30 +60,22 @@ fn least_median_most(figures: impl Iterator<Item = f64>) -> [f64; 3] {
     [0, sorted.len() / 2, sorted.len() - 1].map(|index| (sorted[index] * 1e3).round() / 1e3)
 }
 
-fn median(figures: impl Iterator<Item = f64>) -> f64 {
-    least_median_most(figures)[1]
-}
-
 impl Row {
-    pub fn new(workload: &Workload, runs: Vec<(Contender, u64, Vec<Round>)>) -> Self {
-        let ours = &runs[0].2;
-        let figures = |(server, rss, rounds): &(Contender, u64, Vec<Round>)| {
-            let [least, cpu_micros, most] =
-                least_median_most(rounds.iter().map(|it| it.cpu_micros));
-            let latency = |index: usize| {
-                median(rounds.iter().filter_map(|it| Some(it.latency_millis?[index])))
-            };
+    pub fn new(workload: &Workload, runs: Vec<Run>) -> Self {
+        let ours = &runs[0].cpu_micros;
+        let figures = |Run { contender, cpu_micros: rounds, alone, rss }: &Run| {
+            let [least, cpu_micros, most] = least_median_most(rounds.iter().copied());
             Figures {
-                server: *server,
+                server: *contender,
                 cpu_micros,
                 cpu_least_most: [least, most],
-                ratio: median(
-                    ours.iter()
-                        .zip(rounds)
-                        .map(|(ours, theirs)| ours.cpu_micros / theirs.cpu_micros),
-                ),
-                per_second: median(rounds.iter().map(|it| it.per_second)).round(),
-                p50_p99_p999_millis: rounds[0].latency_millis.map(|_| [0, 1, 2].map(latency)),
+                ratio: least_median_most(
+                    ours.iter().zip(rounds).map(|(ours, theirs)| ours / theirs),
+                )[1],
+                per_second: alone.rate.round(),
+                p50_p99_p999_millis: alone
+                    .latency
+                    .map(|all| all.map(|time| time.as_micros() as f64 / 1e3)),
                 rss_mib: (*rss as f64 * 10.0 / f64::from(1 << 20)).round() / 10.0,
             }
         };
