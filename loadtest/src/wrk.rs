@@ -1,6 +1,6 @@
 //! Running wrk.
 
-use crate::process::Process;
+use crate::process::{Process, wait_until};
 use rondel::{Error, Result};
 use rustix::process::Signal;
 use std::io::{BufRead, BufReader};
@@ -102,10 +102,13 @@ impl Running {
     }
 
     /// Ends it early. If it has been stopped, only the report's counts mean anything.
-    pub fn interrupt(self) -> Result<Report> {
-        [Signal::CONT, Signal::INT]
-            .into_iter()
-            .try_for_each(|signal| self.process.signal(signal))?;
+    pub fn interrupt(mut self) -> Result<Report> {
+        self.process.signal(Signal::CONT)?;
+        // It ends only once the signal reaches its main thread.
+        wait_until("wrk ends", || {
+            self.process.signal(Signal::INT)?;
+            Ok(self.process.0.try_wait()?.is_some())
+        })?;
         self.report()
     }
 

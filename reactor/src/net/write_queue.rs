@@ -34,7 +34,7 @@ impl WriteQueue {
 
     /// Adds a chunk that is also wanted elsewhere, and returns how many bytes were copied.
     pub fn push_shared(&mut self, chunk: &Bytes) -> usize {
-        if chunk.len() >= COPY_LIMIT {
+        if chunk.len() >= COPY_LIMIT || (self.is_empty() && !chunk.is_empty()) {
             self.push_uncopied(chunk.clone());
             return 0;
         }
@@ -58,6 +58,14 @@ impl WriteQueue {
         self.tail_sent = 0;
     }
 
+    /// If all has been sent, gives up the queue's memory, and returns its buffer for another to use.
+    pub fn take_idle_buffer(&mut self) -> Option<Vec<u8>> {
+        self.is_empty().then(|| {
+            self.sealed.shrink_to(4);
+            std::mem::take(&mut self.tail)
+        })
+    }
+
     /// How many bytes wait.
     #[inline]
     pub fn len(&self) -> usize {
@@ -78,6 +86,9 @@ impl WriteQueue {
         while !self.is_empty() && socket.is_writable() {
             let sent = match self.sealed.is_empty() {
                 true => socket.write(&[IoSlice::new(&self.tail[self.tail_sent..])], is_last)?,
+                false if self.sealed.len() == 1 && self.tail.is_empty() => {
+                    socket.write(&[IoSlice::new(&self.sealed[0])], is_last)?
+                }
                 false => self.write_chunks(socket, is_last)?,
             };
             self.advance(sent);

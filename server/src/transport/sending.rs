@@ -1,6 +1,6 @@
 //! The body of an answer that is a stream or a large file.
 
-use super::session::{Link, OUTPUT_HIGH_WATER, Session};
+use super::session::{Link, Session};
 use crate::codec::Framing;
 #[cfg(target_os = "linux")]
 use crate::fs::Splice;
@@ -95,7 +95,7 @@ impl Session {
         exchange: &Exchange,
         link: &Link,
     ) -> Result<bool> {
-        while self.output.len() < OUTPUT_HIGH_WATER
+        while self.output.len() < self.stream_high_water()
             && link.socket.is_writable()
             && let Poll::Ready(next) = stream.try_read()
         {

@@ -1,7 +1,7 @@
 //! A WebSocket's turn on its connection: reading, writing, pings and closing.
 
 use super::frames::{Decoder, Received, encode_control};
-use super::socket::HIGH_WATER;
+use super::socket::{HIGH_WATER, keep_for_reuse};
 use super::{Close, WebSocket};
 use crate::fanout::Subscriber;
 use crate::message::{Protocol, Turn};
@@ -163,8 +163,9 @@ impl Driver {
             // A ping would be behind all that, and its pong might not be read.
             self.heard = Time::recent();
         }
-        if output.is_empty() {
-            (*output, self.wrote) = (Default::default(), Time::NEVER);
+        if let Some(buffer) = output.take_idle_buffer() {
+            keep_for_reuse(buffer);
+            self.wrote = Time::NEVER;
             shared.owned_output.set(0);
         } else if sent > 0 || !was_blocked {
             self.wrote = Time::recent();

@@ -8,8 +8,8 @@ use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 use tungstenite::protocol::{Role, WebSocketConfig, WebSocketContext};
 
-/// tungstenite zeroes this much before each read, and a small message keeps this much alive.
-const STEP: usize = 4 << 10;
+/// The least and the most that tungstenite reads at once. It zeroes that much each time.
+const STEPS: [usize; 2] = [256, 16 << 10];
 const CONTROL_LIMIT: usize = 125;
 
 /// What a loop keeps of the buffers of large frames. Taking such a buffer from the system anew
@@ -94,14 +94,15 @@ impl Decoder {
 
 /// A message keeps alive the buffer that it is cut from, so that must not be much larger.
 fn borrow_context(frame_length: usize, limit: usize) -> Context {
-    let wanted = frame_length.max(STEP);
+    let wanted = frame_length.max(STEPS[0]);
     let spare = SPARE.with_borrow_mut(|spare| {
         let fits = |(_, size): &Context| (wanted / 2..=wanted.saturating_mul(2)).contains(size);
         spare.iter().position(fits).map(|index| spare.remove(index))
     });
     let (mut context, size) = spare.unwrap_or_else(|| {
-        let config = WebSocketConfig::default().read_buffer_size(STEP);
-        (Box::new(WebSocketContext::new(Role::Server, Some(config))), STEP)
+        let step = wanted.min(STEPS[1]);
+        let config = WebSocketConfig::default().read_buffer_size(step);
+        (Box::new(WebSocketContext::new(Role::Server, Some(config))), step)
     });
     context.set_config(|config| {
         config.max_message_size = Some(limit);

@@ -15,6 +15,17 @@ use tungstenite::protocol::frame::coding::CloseCode;
 /// With this much unsent, `send` asks for a wait, and no more messages are read.
 pub(super) const HIGH_WATER: usize = 128 << 10;
 
+thread_local! {
+/// An idle socket keeps no buffer, so the one that has just been emptied serves the next.
+static SPARE_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+pub(super) fn keep_for_reuse(buffer: Vec<u8>) {
+    if (1..=2 * HIGH_WATER).contains(&buffer.capacity()) {
+        SPARE_BUFFER.set(buffer);
+    }
+}
+
 /// One WebSocket. Clones are the same one, and dropping them leaves it open.
 ///
 /// Its callbacks keep their route's name for stall reports. If one fails, the socket is closed: with
@@ -94,7 +105,9 @@ impl WebSocket {
         }
         shared.owned_output.update(|owned| owned + message.bytes().len());
         let mut output = shared.output.borrow_mut();
-        output.tail().reserve(message.bytes().len().min(1024) + 16);
+        if output.tail().capacity() == 0 {
+            *output.tail() = SPARE_BUFFER.try_with(Cell::take).unwrap_or_default();
+        }
         encode_start(&message, output.tail());
         output.push(message.into_bytes());
         shared.wake();

@@ -34,7 +34,7 @@ struct Options {
     #[arg(long, value_delimiter = ',')]
     peers: Option<Vec<Contender>>,
     /// Rounds, after one to warm up
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// The load that each server gets in a round [default: 1, or 10 with --url]
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
