@@ -15,7 +15,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&piece, input)) = data.split_first() else { return };
     let whole = requests(input, usize::MAX);
     assert_eq!(whole, requests(input, usize::from(piece % 16) + 1));
-    let _ = with_field_space(8, |space| HeadDecoder::default().decode_response(input, space, 300, Method::Get).map(drop));
+    let _ = with_field_space(8, |space| {
+        HeadDecoder::default().decode_response(input, space, 300, Method::Get).map(drop)
+    });
 });
 
 /// The complete requests in `input`, when it comes in pieces of this size.
