@@ -2,6 +2,8 @@
 //! how a message is framed.
 
 mod body;
+#[cfg(feature = "tls")]
+mod certificate;
 mod exchange;
 mod failure;
 mod framed;
@@ -13,6 +15,8 @@ mod response;
 
 pub use body::Body;
 pub(crate) use body::Content;
+#[cfg(feature = "tls")]
+pub(crate) use certificate::keep_client_certificate;
 pub use exchange::CloseReason;
 pub(crate) use exchange::{ABANDONED, Exchange, Stage};
 pub use failure::Failure;

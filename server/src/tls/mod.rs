@@ -5,13 +5,12 @@ mod pem;
 #[cfg(feature = "client")]
 pub(crate) use pem::certificates;
 
-use crate::message::Exchange;
-use crate::net::{Bound, Listener, Socket};
-use crate::{App, Error, Promise, Request, Result, Server};
+use crate::net::{Bound, Listener};
+use crate::{App, Error, Promise, Result, Server};
 use pem::PemFiles;
 use rustls::ServerConfig;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-use rustls::pki_types::CertificateDer;
+
 use std::net::ToSocketAddrs;
 use std::path::Path;
 use std::sync::Arc;
@@ -95,24 +94,6 @@ impl Server {
     #[track_caller]
     pub fn listen_tls(&self, address: impl ToSocketAddrs, tls: Tls) -> Result<Listener> {
         self.listen_on(Bound::tcp(address)?.tls(tls))
-    }
-}
-
-#[derive(Clone)]
-struct ClientCertificate(CertificateDer<'static>);
-
-impl Request<'_> {
-    /// The certificate that the client proved to hold, if [the configuration](Tls::from_config)
-    /// asks for one.
-    pub fn client_certificate(&self) -> Option<CertificateDer<'static>> {
-        self.exchange.value().map(|ClientCertificate(certificate)| certificate)
-    }
-}
-
-#[inline(never)]
-pub(crate) fn keep_client_certificate(socket: &Socket, exchange: &Exchange) {
-    if let Some([certificate, ..]) = socket.tls().and_then(|session| session.peer_certificates()) {
-        exchange.attach(ClientCertificate(certificate.clone()));
     }
 }
 

@@ -235,7 +235,7 @@ impl Session {
 
         #[cfg(feature = "tls")]
         if link.peer.has_tls {
-            crate::tls::keep_client_certificate(link.socket, &pending.exchange);
+            crate::message::keep_client_certificate(link.socket, &pending.exchange);
         }
         // The usual body, none or a small one, is already here and is lent as it lies.
         let body = match head.framing {
