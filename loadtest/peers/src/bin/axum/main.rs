@@ -55,7 +55,10 @@ async fn main() -> std::io::Result<()> {
         app = app.merge(gateway::routes(upstream));
     }
     let listener = tokio::net::TcpListener::from_std(peers::listener()?)?;
-    let Some(config) = peers::tls() else { return axum::serve(listener, app).await };
+    // Serving the router itself would copy its routes for each connection.
+    let Some(config) = peers::tls() else {
+        return axum::serve(listener, app.into_make_service()).await;
+    };
     let (acceptor, app) =
         (tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(config)), app.with_state(()));
     loop {
