@@ -53,6 +53,7 @@ pub(crate) fn read_data_directly(
 ) -> Option<io::Result<Option<usize>>> {
     let ahead =
         usize::try_from(decoder.data_ahead()).ok().filter(|&ahead| ahead >= WORTH_A_READ)?;
+    keep_freed_memory();
     if !socket.is_plain() || !socket.is_readable() {
         return None;
     } else if body.len() == body.capacity() {
@@ -69,4 +70,14 @@ pub(crate) fn read_data_directly(
         body.shrink_to_fit();
     }
     Some(count)
+}
+
+/// glibc gives freed memory back as soon as there is twice the largest block that it has freed, and
+/// large bodies then spend a tenth of their time on page faults. This makes that limit 16 MiB. It
+/// waits for the first such body, since a table that grows then leaves its old copies resident.
+fn keep_freed_memory() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    if cfg!(target_env = "gnu") {
+        ONCE.call_once(|| drop(std::hint::black_box(Vec::<u8>::with_capacity(8 << 20))));
+    }
 }

@@ -34,7 +34,6 @@ pub struct Server(Rc<Service>);
 impl Server {
     pub(crate) fn start(setup: Setup) -> Self {
         install_error_router();
-        keep_freed_memory();
         let service = Service::new(setup);
         service.lifecycle.running.replace(Some(net::Service::start()));
         SERVERS.with_borrow_mut(|servers| {
@@ -123,14 +122,6 @@ impl Server {
     /// Cuts every connection now.
     pub(crate) fn abort(&self) {
         self.0.close_all(Ending::Shutdown);
-    }
-}
-
-/// glibc gives freed memory back as soon as there is twice the largest block that it has freed, and
-/// large bodies then spend a tenth of their time on page faults. This makes that limit 16 MiB.
-fn keep_freed_memory() {
-    if cfg!(target_env = "gnu") {
-        drop(std::hint::black_box(Vec::<u8>::with_capacity(8 << 20)));
     }
 }
 
