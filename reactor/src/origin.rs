@@ -7,10 +7,10 @@
 use crate::event_loop::Loop;
 use crate::{Error, Outcome, lock};
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fmt;
 use std::panic::Location;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 thread_local! {
     static CURRENT: Cell<Origin> = const { Cell::new(Origin::detached(Kind::Main)) };
@@ -151,8 +151,13 @@ impl Context {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Label(pub(crate) u64);
 
-static LABELS: Mutex<(Vec<&str>, BTreeMap<&str, Label>)> =
-    Mutex::new((Vec::new(), BTreeMap::new()));
+static LABELS: LazyLock<Mutex<Labels>> = LazyLock::new(Mutex::default);
+
+#[derive(Default)]
+struct Labels {
+    texts: Vec<&'static str>,
+    by_text: HashMap<&'static str, Label>,
+}
 
 impl Label {
     /// The empty label.
@@ -160,7 +165,7 @@ impl Label {
 
     /// The label with this text.
     pub fn new(text: &str) -> Self {
-        let (texts, by_text) = &mut *lock(&LABELS);
+        let Labels { texts, by_text } = &mut *lock(&LABELS);
         by_text.get(text).copied().unwrap_or_else(|| {
             let text = String::from(text).leak();
             texts.push(text);
@@ -170,7 +175,7 @@ impl Label {
 
     /// The label's text.
     pub fn text(self) -> &'static str {
-        self.0.checked_sub(1).map_or("", |index| lock(&LABELS).0[index as usize])
+        self.0.checked_sub(1).map_or("", |index| lock(&LABELS).texts[index as usize])
     }
 }
 

@@ -14,7 +14,7 @@ use crate::origin::{Kind, Origin};
 use crate::{Outcome, Result, lock};
 use signal_hook::{SigId, consts, flag, low_level};
 use std::cell::RefCell;
-use std::collections::btree_map::{BTreeMap, Entry};
+
 use std::ffi::c_int;
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
@@ -150,23 +150,28 @@ impl Watcher for Handler {
     }
 }
 
-/// For each signal, how many handlers the process has, and a flag that says "none".
-///
-/// Removing the last action would leave the signal ignored. So one action stays for good, which
-/// performs the default while the flag is set.
-static AUDIENCES: Mutex<BTreeMap<Signal, (usize, Arc<AtomicBool>)>> = Mutex::new(BTreeMap::new());
+/// Every signal that has had a handler.
+static AUDIENCES: Mutex<Vec<Audience>> = Mutex::new(Vec::new());
+
+/// Removing a signal's last action would leave it ignored. So one action stays for good, which
+/// performs the default while `unheard` is set.
+struct Audience {
+    signal: Signal,
+    handlers: usize,
+    unheard: Arc<AtomicBool>,
+}
 
 struct Subscription(Signal, Vec<SigId>);
 
 impl Subscription {
     fn new(signal: Signal, wake: UnixStream, fuse: Option<&Fuse>) -> io::Result<Self> {
         let mut audiences = lock(&AUDIENCES);
-        let (count, unheard) = match audiences.entry(signal) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
+        let audience = match audiences.iter().position(|audience| audience.signal == signal) {
+            Some(index) => &mut audiences[index],
+            None => {
                 let unheard = Arc::new(AtomicBool::new(true));
                 flag::register_conditional_default(signal as c_int, unheard.clone())?;
-                entry.insert((0, unheard))
+                audiences.push_mut(Audience { signal, handlers: 0, unheard })
             }
         };
         let mut actions = Vec::new();
@@ -175,17 +180,17 @@ impl Subscription {
             actions.push(low_level::pipe::register(signal as c_int, light.try_clone()?)?);
         }
         actions.push(low_level::pipe::register(signal as c_int, wake)?);
-        *count += 1;
-        unheard.store(false, Ordering::SeqCst);
+        audience.handlers += 1;
+        audience.unheard.store(false, Ordering::SeqCst);
         Ok(Self(signal, actions))
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        if let Some((count, unheard)) = lock(&AUDIENCES).get_mut(&self.0) {
-            *count -= 1;
-            unheard.store(*count == 0, Ordering::SeqCst);
+        if let Some(audience) = lock(&AUDIENCES).iter_mut().find(|it| it.signal == self.0) {
+            audience.handlers -= 1;
+            audience.unheard.store(audience.handlers == 0, Ordering::SeqCst);
         }
         self.1.drain(..).for_each(|action| _ = low_level::unregister(action));
     }

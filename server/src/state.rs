@@ -2,7 +2,7 @@ use crate::pool::Exclusive;
 use crate::{Promise, Result};
 use std::any::Any;
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+
 use std::marker::PhantomData;
 use std::rc::Rc;
 
@@ -12,8 +12,9 @@ thread_local! {
 
 #[derive(Default)]
 struct Values {
-    by_id: BTreeMap<u64, Rc<dyn Any>>,
-    last_id: u64,
+    /// Each with its id, since its place is used again once `run` has returned.
+    all: Vec<(u32, Rc<dyn Any>)>,
+    last_id: u32,
 }
 
 /// A value that handlers share, made by [`App::state`](crate::App::state).
@@ -27,16 +28,18 @@ struct Values {
 /// assert_eq!(names.get(), ["Ada"]);
 /// ```
 pub struct State<T> {
-    id: u64,
+    index: u32,
+    id: u32,
     on_this_thread: PhantomData<*const T>,
 }
 
 impl<T: 'static> State<T> {
     pub(crate) fn new(value: T) -> Self {
         VALUES.with_borrow_mut(|values| {
-            values.last_id += 1;
-            values.by_id.insert(values.last_id, Rc::new(RefCell::new(value)));
-            Self { id: values.last_id, on_this_thread: PhantomData }
+            let (index, id) = (values.all.len() as u32, values.last_id.wrapping_add(1));
+            values.last_id = id;
+            values.all.push((id, Rc::new(RefCell::new(value))));
+            Self { index, id, on_this_thread: PhantomData }
         })
     }
 
@@ -46,7 +49,10 @@ impl<T: 'static> State<T> {
     /// Inside another `with` on the same state, or once `run` has returned.
     #[track_caller]
     pub fn with<R>(self, borrower: impl FnOnce(&mut T) -> R) -> R {
-        let value = VALUES.with_borrow(|values| values.by_id.get(&self.id).cloned());
+        let value = VALUES.with_borrow(|values| {
+            let (id, value) = values.all.get(self.index as usize)?;
+            (*id == self.id).then(|| value.clone())
+        });
         let Some(value) = value.as_deref().and_then(<dyn Any>::downcast_ref::<RefCell<T>>) else {
             panic!("this state was dropped when `run` returned: keep what outlives it in an `Rc`");
         };
@@ -118,5 +124,5 @@ impl<T> Copy for State<T> {}
 
 /// Drops this thread's values, latest first, so that each can still use those made before it.
 pub(crate) fn drop_all() {
-    while VALUES.with_borrow_mut(|values| values.by_id.pop_last()).is_some() {}
+    while VALUES.with_borrow_mut(|values| values.all.pop()).is_some() {}
 }

@@ -111,18 +111,20 @@ impl Callbacks {
     }
 }
 
+/// What was running when a callback began.
+struct Caller {
+    origin: Origin,
+    /// Its time so far; `None` for the loop itself.
+    own_time: Option<u64>,
+}
+
 impl Loop {
+    /// Only the call itself is generic, so that every callback shares one copy of the bookkeeping.
     #[inline(always)]
     pub(crate) fn call(&self, origin: Origin, callback: impl FnOnce() -> Result<()>) {
-        let outermost = self.callbacks.between.replace(false);
-        let callers_time = if outermost { 0 } else { self.meter.suspend() };
-        self.invoke(origin, callback);
-        if outermost {
-            self.callbacks.between.set(true);
-            self.drain();
-        } else {
-            self.meter.resume(callers_time);
-        }
+        let caller = self.enter(origin);
+        let result = panics::catch(callback);
+        self.leave(&caller, result);
     }
 
     #[inline(always)]
@@ -130,15 +132,41 @@ impl Loop {
         self.call(callback.origin, || callback.work.call(()));
     }
 
+    #[inline]
+    fn enter(&self, origin: Origin) -> Caller {
+        let is_loop = self.callbacks.between.replace(false);
+        let own_time = (!is_loop).then(|| self.meter.suspend());
+        self.meter.enter(origin);
+        Caller { origin: origin.make_current(), own_time }
+    }
+
+    #[inline(never)]
+    fn leave(&self, caller: &Caller, result: Result<()>) {
+        self.conclude(caller.origin, result);
+        match caller.own_time {
+            Some(own_time) => self.meter.resume(own_time),
+            None => {
+                self.callbacks.between.set(true);
+                self.drain();
+            }
+        }
+    }
+
     /// Runs `work` under `origin`, with no drain, and returns its own time in nanoseconds.
     #[inline(always)]
     pub(crate) fn invoke(&self, origin: Origin, work: impl FnOnce() -> Result<()>) -> u64 {
-        let outer = origin.make_current();
         self.meter.enter(origin);
+        let outer = origin.make_current();
         let result = panics::catch(work);
-        let elapsed = self.meter.lap(origin);
+        self.conclude(outer, result)
+    }
+
+    /// Ends the running callback, and returns its own time.
+    #[inline(always)]
+    fn conclude(&self, outer: Origin, result: Result<()>) -> u64 {
+        let elapsed = self.meter.lap();
         if let Err(error) = result {
-            self.report(origin, error);
+            self.report(Origin::current(), error);
         }
         self.meter.publish(outer);
         outer.make_current();
@@ -180,7 +208,7 @@ impl Loop {
                     own.make_current();
                     self.meter.enter(own);
                     on_error(error, origin);
-                    self.meter.lap(own);
+                    self.meter.lap();
                 }
                 (None, None) if self.has_service() => log::failure(origin, &error),
                 (None, None) if self.is_running() => self.fail(origin, error),

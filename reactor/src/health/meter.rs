@@ -6,7 +6,7 @@ use super::{Handles, Phase, SECOND, Shared};
 
 use crate::origin::{Kind, Origin};
 use crate::time::real_nanos;
-use crate::{Emitter, Error, Result, lock, log};
+use crate::{Error, Result, lock, log};
 use rustix::time::{ClockId, clock_gettime};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
@@ -16,6 +16,8 @@ use std::time::{Duration, SystemTime};
 const MILLISECOND: u64 = 1_000_000;
 /// Bounds the memory of an iteration that never ends.
 const SUSPECT_LIMIT: usize = 1 << 16;
+
+type StallListener = Rc<dyn Fn(&Stall) -> Result<()>>;
 
 #[derive(Default)]
 pub(crate) struct Meter {
@@ -36,7 +38,7 @@ pub(crate) struct Meter {
     previous_busy: Cell<u64>,
 
     pub(super) longest_ever: Cell<Option<CallbackTime>>,
-    pub(super) stall_listeners: Emitter<Stall>,
+    pub(super) stall_listeners: RefCell<Vec<(Origin, StallListener)>>,
     /// The time that they took in this iteration.
     listening: Rc<Cell<u64>>,
     log_quiet_until: Cell<u64>,
@@ -69,13 +71,13 @@ impl Meter {
         self.shared.beacon.publish(origin);
     }
 
-    /// Charges the time since the last mark to `origin`. A callback's end is the next one's start,
+    /// Charges the time since the last mark to the running callback. A callback's end is the next one's start,
     /// so each costs one reading.
     #[inline]
-    pub fn lap(&self, origin: Origin) -> u64 {
+    pub fn lap(&self) -> u64 {
         let elapsed = self.suspend();
         if elapsed > self.unremarkable.get() {
-            self.note(origin, elapsed);
+            self.note(Origin::current(), elapsed);
         }
         elapsed
     }
@@ -186,17 +188,17 @@ impl Meter {
             phases: phases.map(Duration::from_nanos),
             callbacks,
             longest,
-            culprits: blame(&mut self.suspects.borrow_mut(), duration, threshold),
+            culprits: blame(&self.suspects.borrow(), duration, threshold),
         };
         self.log(&stall);
         // A stall of the listeners' own making would call them for ever.
         let is_news = busy.saturating_sub(self.listening.get()) > self.shared.beacon.threshold();
-        if is_news && self.stall_listeners.listener_count() > 0 {
-            let (listeners, stall, time) =
-                (self.stall_listeners.clone(), stall.clone(), self.listening.clone());
+        if is_news && !self.stall_listeners.borrow().is_empty() {
+            let listeners = self.stall_listeners.borrow().clone();
+            let (stall, time) = (stall.clone(), self.listening.clone());
             let tell = move || {
                 let began = real_nanos();
-                listeners.emit(&stall);
+                listeners.iter().for_each(|(origin, listener)| origin.call(|| listener(&stall)));
                 time.set(real_nanos() - began);
             };
             Origin::detached(Kind::Immediate).queue_immediate(tell);

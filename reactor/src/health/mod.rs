@@ -26,11 +26,12 @@ pub use histogram::{Buckets, Counter, Histogram, Quantiles, Recent};
 pub use stall::{CallbackTime, OngoingStall, Stall};
 
 use crate::event_loop::Loop;
-use crate::origin::{Kind, Label};
+use crate::origin::{Kind, Label, Origin};
 use crate::time::{nanos, real_nanos};
-use crate::{ListenerId, Outcome, lock};
+use crate::{Outcome, lock};
 use beacon::Beacon;
 use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -246,8 +247,10 @@ pub fn set_threshold(threshold: Duration) {
 
 /// Runs `callback` after each slow iteration of this thread's loop, in the next check phase.
 #[track_caller]
-pub fn on_stall<O: Outcome>(callback: impl Fn(&Stall) -> O + 'static) -> ListenerId {
-    Loop::with(|this| this.meter.stall_listeners.clone()).on(callback)
+pub fn on_stall<O: Outcome>(callback: impl Fn(&Stall) -> O + 'static) {
+    let origin = Origin::detached(Kind::Listener);
+    let listener = Rc::new(move |stall: &Stall| callback(stall).into_result());
+    Loop::with(|this| this.meter.stall_listeners.borrow_mut().push((origin, listener)));
 }
 
 /// How long work that became ready during the previous iteration has waited, at most: that

@@ -60,20 +60,26 @@ pub(super) fn quick_limit(threshold: u64) -> u64 {
 
 /// Picks the culprits from an iteration's callbacks that were not quick.
 pub(super) fn blame(
-    suspects: &mut [CallbackTime],
+    suspects: &[CallbackTime],
     iteration: Duration,
     threshold: Duration,
 ) -> Vec<CallbackTime> {
-    suspects.sort_by_key(CallbackTime::place);
-    let by_place = suspects.chunk_by(|a, b| a.place() == b.place()).map(|calls| CallbackTime {
-        origin: calls[0].origin,
-        duration: calls.iter().map(|call| call.duration).sum(),
-        calls: calls.len() as u64,
-    });
-    let mut culprits: Vec<_> = by_place
-        .filter(|place| place.duration > threshold || place.duration >= iteration / 3)
-        .collect();
-    culprits.sort_by_key(|culprit| std::cmp::Reverse(culprit.duration));
+    // A program has few places, and fewer still that are slow.
+    let mut places: Vec<CallbackTime> = Vec::new();
+    for call in suspects {
+        match places.iter_mut().find(|total| total.place() == call.place()) {
+            Some(total) => {
+                (total.duration, total.calls) = (total.duration + call.duration, total.calls + 1)
+            }
+            None => places.push(*call),
+        }
+    }
+    let mut culprits: Vec<CallbackTime> = Vec::new();
+    for place in
+        places.into_iter().filter(|it| it.duration > threshold || it.duration >= iteration / 3)
+    {
+        culprits.insert(culprits.partition_point(|worse| worse.duration >= place.duration), place);
+    }
     culprits
 }
 
@@ -122,9 +128,9 @@ mod tests {
 
     fn culprits(calls: &[(Kind, u64)], iteration: u64) -> Vec<(Kind, u64)> {
         let call = |&(kind, ms)| CallbackTime::single(Origin::detached(kind), ms * 1_000_000);
-        let mut suspects: Vec<_> = calls.iter().map(call).collect();
+        let suspects: Vec<_> = calls.iter().map(call).collect();
         let [iteration, threshold] = [iteration, 100].map(Duration::from_millis);
-        let culprits = blame(&mut suspects, iteration, threshold);
+        let culprits = blame(&suspects, iteration, threshold);
         culprits.iter().map(|culprit| (culprit.origin.kind, culprit.calls)).collect()
     }
 

@@ -2,9 +2,9 @@ use super::LoopStats;
 use crate::{Request, Response, lock, set_immediate};
 use bytes::Bytes;
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+
 use std::rc::Rc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+
 use std::sync::{Arc, Mutex};
 
 thread_local! {
@@ -13,37 +13,39 @@ thread_local! {
 
 /// The loops that serve one service and report together: one, unless `run_loops` starts more.
 pub(crate) struct Fleet {
-    loops: Mutex<BTreeMap<usize, Arc<LoopStats>>>,
-    size: AtomicUsize,
+    /// `None` for one that has yet to join.
+    loops: Mutex<Vec<Option<Arc<LoopStats>>>>,
 }
 
 impl Fleet {
     pub fn current() -> Arc<Self> {
-        let alone = || {
-            let loops = Mutex::new(BTreeMap::from([(0, LoopStats::current())]));
-            Arc::new(Self { loops, size: AtomicUsize::new(1) })
-        };
+        let alone = || Arc::new(Self { loops: Mutex::new(vec![Some(LoopStats::current())]) });
         FLEET.with_borrow_mut(|fleet| fleet.get_or_insert_with(alone).clone())
     }
 
     /// Says how many loops there will be.
     pub fn expect(&self, size: usize) {
-        lock(&self.loops).retain(|&index, _| index == 0);
-        self.size.store(size, Ordering::Relaxed);
+        let mut loops = lock(&self.loops);
+        loops.truncate(1);
+        loops.resize(size, None);
     }
 
     /// Adds this thread's loop.
     pub fn join(self: &Arc<Self>, index: usize) {
-        lock(&self.loops).insert(index, LoopStats::current());
+        lock(&self.loops)[index] = Some(LoopStats::current());
         FLEET.set(Some(self.clone()));
     }
 
     pub fn size(&self) -> usize {
-        self.size.load(Ordering::Relaxed)
+        lock(&self.loops).len()
     }
 
     pub fn loops(&self) -> Vec<(usize, Arc<LoopStats>)> {
-        lock(&self.loops).iter().map(|(&index, stats)| (index, stats.clone())).collect()
+        lock(&self.loops)
+            .iter()
+            .enumerate()
+            .filter_map(|(index, stats)| Some((index, stats.clone()?)))
+            .collect()
     }
 
     /// Whether another loop is able to accept, and has clearly fewer connections than `ours`.
@@ -54,7 +56,8 @@ impl Fleet {
                 && other.is_ready()
                 && other.health.ongoing_stall().is_none()
         };
-        self.size() > 1 && lock(&self.loops).values().any(is_less_busy)
+        let loops = lock(&self.loops);
+        loops.len() > 1 && loops.iter().flatten().any(is_less_busy)
     }
 
     /// The handler of a metrics route. The scrapes of one turn share their text, so that many

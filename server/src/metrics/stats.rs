@@ -4,7 +4,8 @@ use crate::codec::Method;
 use crate::health::{Counter, Health, Histogram, Recent};
 use crate::lock;
 use crate::pool::Pool;
-use std::collections::BTreeMap;
+use foldhash::HashMap;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -74,7 +75,7 @@ pub(crate) struct LoopStats {
     pub connections_closed: [Counter; Ending::NAMES.len()],
     pub limits_fired: [Counter; Limit::NAMES.len()],
     pub recent_durations: Mutex<Recent>,
-    routes: Mutex<BTreeMap<&'static str, Arc<RouteStats>>>,
+    routes: Mutex<HashMap<&'static str, Arc<RouteStats>>>,
 }
 
 impl LoopStats {
@@ -105,7 +106,9 @@ impl LoopStats {
     pub fn used_routes(&self) -> Vec<(&'static str, Arc<RouteStats>)> {
         let routes = lock(&self.routes);
         let used = routes.iter().filter(|(_, stats)| stats.outcomes.get().is_some());
-        used.map(|(&pattern, stats)| (pattern, stats.clone())).collect()
+        let mut used = Vec::from_iter(used.map(|(&pattern, stats)| (pattern, stats.clone())));
+        used.sort_unstable_by_key(|&(pattern, _)| pattern);
+        used
     }
 
     pub fn limit_fired(&self, limit: Limit) {

@@ -6,18 +6,19 @@ use crate::codec::{Method, is_token};
 use crate::message::{Params, RouteInfo};
 use crate::metrics::LoopStats;
 use crate::{Error, Limits, Result};
+use foldhash::HashMap;
 use ipnet::IpNet;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rondel_reactor::origin::Label;
-use std::collections::BTreeMap;
+
 use std::panic::Location;
 use std::rc::Rc;
 
 pub(crate) struct Table {
     /// Patterns with no parameter, which are found several times faster by hash than in the tree.
-    fixed: foldhash::HashMap<Box<str>, Rc<Resource>>,
+    fixed: HashMap<Box<str>, Rc<Resource>>,
     resources: matchit::Router<Rc<Resource>>,
-    fallbacks: matchit::Router<Rc<Endpoint>>,
+    fallbacks: matchit::Router<Rc<Resource>>,
     not_found: Rc<Endpoint>,
 }
 
@@ -33,12 +34,17 @@ impl Table {
         limits: &Limits,
         trusted_proxies: Rc<[(IpNet, crate::ProxyHeaders)]>,
     ) -> Result<Self> {
-        let mut builder =
-            Builder { limits, trusted_proxies, patterns: BTreeMap::new(), fallbacks: Vec::new() };
+        let mut builder = Builder {
+            limits,
+            trusted_proxies,
+            patterns: Vec::new(),
+            positions: HashMap::default(),
+            fallbacks: Vec::new(),
+        };
         let not_found = Route::new(None, "", |_, _| Err(Error::with_status(404, "Not Found")));
         let not_found = builder.endpoint(not_found, "", &router.middleware);
         builder.add(router, "", &[])?;
-        let mut fixed = foldhash::HashMap::default();
+        let mut fixed = HashMap::default();
         let (resources, fallbacks) = (builder.resources(&mut fixed)?, builder.fallbacks());
         Ok(Self { fixed, resources, fallbacks, not_found })
     }
@@ -76,7 +82,7 @@ impl Table {
 
     #[cold]
     fn fallback(&self, path: &str) -> &Rc<Endpoint> {
-        self.fallbacks.at(path).map_or(&self.not_found, |found| found.value)
+        self.fallbacks.at(path).map_or(&self.not_found, |found| &found.value.otherwise)
     }
 
     /// The endpoint under which requests that reach no route are counted.
@@ -91,7 +97,9 @@ type MethodRoute = (Option<String>, Rc<Endpoint>);
 struct Builder<'a> {
     limits: &'a Limits,
     trusted_proxies: Rc<[(IpNet, crate::ProxyHeaders)]>,
-    patterns: BTreeMap<String, Vec<MethodRoute>>,
+    /// In the order of adding, so that a conflict is blamed on the later route.
+    patterns: Vec<(String, Vec<MethodRoute>)>,
+    positions: HashMap<String, usize>,
     fallbacks: Vec<(String, Rc<Endpoint>)>,
 }
 
@@ -110,7 +118,11 @@ impl Builder<'_> {
                 return Err(Error::new(format!("{method:?} cannot be a method")).at(site));
             }
             let endpoint = self.endpoint(route, &pattern, &middleware);
-            let siblings = self.patterns.entry(pattern).or_default();
+            let position = *self.positions.entry(pattern.clone()).or_insert_with(|| {
+                self.patterns.push((pattern, Vec::new()));
+                self.patterns.len() - 1
+            });
+            let (_, siblings) = &mut self.patterns[position];
             if let Some((_, earlier)) = siblings.iter().find(|(other, _)| *other == method) {
                 return Err(conflict(&endpoint, earlier, "remove one, or give it another method"));
             }
@@ -153,7 +165,7 @@ impl Builder<'_> {
 
     fn resources(
         &self,
-        fixed: &mut foldhash::HashMap<Box<str>, Rc<Resource>>,
+        fixed: &mut HashMap<Box<str>, Rc<Resource>>,
     ) -> Result<matchit::Router<Rc<Resource>>> {
         let mut resources = matchit::Router::new();
         let mut wildcards = Vec::new();
@@ -161,13 +173,15 @@ impl Builder<'_> {
             let (resource, first) = (Rc::new(self.resource(pattern, routes)), &routes[0].1);
             resources.insert(as_sent(pattern), resource.clone()).map_err(|error| {
                 let earlier = match &error {
-                    matchit::InsertError::Conflict { with } => self.patterns.get(with),
+                    matchit::InsertError::Conflict { with } => self.positions.get(with),
                     _ => None,
                 };
                 match earlier {
-                    Some(earlier) => {
-                        conflict(first, &earlier[0].1, "use the same parameters in both")
-                    }
+                    Some(&earlier) => conflict(
+                        first,
+                        &self.patterns[earlier].1[0].1,
+                        "use the same parameters in both",
+                    ),
                     None => Error::new(error)
                         .context(format!("bad route {pattern}"))
                         .at(first.handler.site),
@@ -208,12 +222,13 @@ impl Builder<'_> {
         Resource { by_method, otherwise }
     }
 
-    fn fallbacks(&self) -> matchit::Router<Rc<Endpoint>> {
+    fn fallbacks(&self) -> matchit::Router<Rc<Resource>> {
         let mut fallbacks = matchit::Router::new();
         for (prefix, endpoint) in &self.fallbacks {
+            let resource = Rc::new(Resource { by_method: Vec::new(), otherwise: endpoint.clone() });
             for rest in ["", "/", "/{*rest}"] {
                 // Inner routers come first, and so win where prefixes are the same.
-                let _ = fallbacks.insert(as_sent(prefix) + rest, endpoint.clone());
+                let _ = fallbacks.insert(as_sent(prefix) + rest, resource.clone());
             }
         }
         fallbacks

@@ -12,6 +12,8 @@ use crate::{Limits, Result, Timer, set_immediate, set_timeout};
 use rondel_reactor::origin::{Kind, Origin};
 use slab::Slab;
 use std::cell::{Cell, Ref, RefCell};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::net::SocketAddr;
 use std::panic::Location;
 use std::rc::{Rc, Weak};
@@ -238,17 +240,14 @@ impl Service {
         let connections = self.connections.borrow();
         let accounts =
             connections.iter().filter_map(|(tag, slot)| Some((tag, slot.as_ref()?.account()?)));
-        let mut holders: Vec<_> = accounts
-            .filter(|(_, it)| it.bytes > 0)
-            .map(|(tag, it)| (it.last_progress, tag))
-            .collect();
+        let holders = accounts.filter(|(_, it)| it.bytes > 0);
+        let mut holders =
+            BinaryHeap::from_iter(holders.map(|(tag, it)| Reverse((it.last_progress, tag))));
         drop(connections);
-        holders.sort_unstable();
-        holders.pop();
-        for (_, tag) in holders {
-            if self.buffered_bytes.get() <= self.limits.buffered_bytes / 10 * 9 {
-                break;
-            }
+        while self.buffered_bytes.get() > self.limits.buffered_bytes / 10 * 9
+            && let Some(Reverse((_, tag))) = holders.pop()
+            && !holders.is_empty()
+        {
             self.with_connection(tag, |connection| connection.evict(self));
         }
     }
