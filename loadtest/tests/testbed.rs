@@ -192,6 +192,17 @@ fn clients_queued_when_descriptors_ran_out_are_served_once_some_are_free() -> Re
 }
 
 #[test]
+fn a_low_soft_limit_on_descriptors_is_raised() -> Result<()> {
+    let testbed =
+        Testbed::start_as(Command::new("sh").args(["-c", "ulimit -Sn 64; exec $0", TESTBED]))?;
+    assert_eq!(
+        Some(testbed.metric("process_max_fds")? as u64),
+        getrlimit(Resource::Nofile).maximum
+    );
+    Ok(())
+}
+
+#[test]
 fn thousands_of_resets_leave_nothing_behind() -> Result<()> {
     let folder = tempfile::tempdir()?;
     std::fs::File::create(folder.path().join("large"))?.set_len(50 << 20)?;

@@ -115,7 +115,8 @@ pub fn on_tokio<T: Send + 'static>(
 /// The runtime's handle, for spawning background tasks, or entering it to build a client.
 pub fn handle() -> Result<Handle> {
     // A share for one of its own threads, or of the pool's, would keep it running for ever.
-    let running = lock(&SHARED).upgrade();
+    let is_helper = Handle::try_current().is_ok() || crate::pool::is_worker();
+    let running = lock(&SHARED).upgrade().filter(|_| is_helper);
     running
         .map_or_else(|| with_link(|link| link.side.handle.clone()), |side| Ok(side.handle.clone()))
 }

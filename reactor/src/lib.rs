@@ -71,3 +71,11 @@ pub use time::timers::{Timer, set_interval, set_timeout, sleep};
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+/// The work is boxed so that a program has one copy of what starts a thread.
+fn start_thread(
+    name: &str,
+    work: Box<dyn FnOnce() + Send>,
+) -> std::io::Result<std::thread::Thread> {
+    Ok(std::thread::Builder::new().name(name.into()).spawn(work)?.thread().clone())
+}

@@ -118,9 +118,7 @@ impl Sink {
     pub fn new(output: impl Write + Send + 'static) -> io::Result<Self> {
         let shared = Arc::new(Shared::default());
         let writer = shared.clone();
-        std::thread::Builder::new()
-            .name("rondel-log".into())
-            .spawn(move || writer.write(output))?;
+        crate::start_thread("rondel-log", Box::new(move || writer.write(output)))?;
         let mut sinks = lock(&SINKS);
         sinks.retain(|sink| sink.strong_count() > 0);
         sinks.push(Arc::downgrade(&shared));

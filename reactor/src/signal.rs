@@ -89,14 +89,15 @@ impl Fuse {
     fn lay() -> io::Result<Self> {
         let ((light, mut lit), has_burnt) = (UnixStream::pair()?, Arc::<AtomicBool>::default());
         let flag = has_burnt.clone();
-        std::thread::Builder::new().name("rondel-signal".into()).spawn(move || {
+        let burn = move || {
             if lit.read_exact(&mut [0]).is_ok() {
                 std::thread::sleep(Duration::from_millis(100));
                 flag.store(true, Ordering::SeqCst);
             }
             // A handler that wrote to a closed socket could raise SIGPIPE.
-            io::copy(&mut lit, &mut io::sink())
-        })?;
+            while lit.read_exact(&mut [0]).is_ok() {}
+        };
+        crate::start_thread("rondel-signal", Box::new(burn))?;
         Ok(Self { light, has_burnt })
     }
 }

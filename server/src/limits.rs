@@ -1,3 +1,4 @@
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::time::Duration;
 
 /// Sizes and times that bound what a client can cost. Change them with
@@ -33,7 +34,8 @@ pub struct Limits {
     /// Connections that the system holds until they are accepted: 4,096.
     pub backlog: u32,
     /// Open connections, of all loops together. Further ones wait in the backlog. It is the
-    /// process's limit on descriptors, less a reserve of a quarter or 256, whichever is less.
+    /// process's limit on descriptors, less a reserve of a quarter or 256, whichever is less. The first app
+    /// raises that limit as far as it may go.
     pub connections: usize,
     /// Unfinished requests and unsent answers held in memory, of all loops together: 512 MiB. Past
     /// it, the connections that have gone longest without progress get 503 or are reset.
@@ -46,8 +48,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-        let descriptors = descriptors.map_or(usize::MAX, |limit| limit as usize);
+        let descriptors = raise_descriptor_limit();
         Self {
             head_size: 32 << 10,
             head_fields: 128,
@@ -67,6 +68,18 @@ impl Default for Limits {
             handshakes_per_turn: 32,
         }
     }
+}
+
+/// Returns the limit. The usual soft one, 1,024, is there for programs that use `select`, and would
+/// not cover a busy server's clients and upstreams.
+fn raise_descriptor_limit() -> usize {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| {
+        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+        // If the system refuses, the limit that there is will do.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    });
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
 }
 
 impl Limits {

@@ -29,8 +29,8 @@ impl Watchdog {
     pub fn start(shared: Arc<Shared>) -> io::Result<Self> {
         let flags = Arc::new(Flags::default());
         let theirs = flags.clone();
-        let builder = thread::Builder::new().name("rondel-watchdog".into());
-        let thread = builder.spawn(move || watch(&shared, &theirs))?.thread().clone();
+        let thread =
+            crate::start_thread("rondel-watchdog", Box::new(move || watch(&shared, &theirs)))?;
         Ok(Self { thread, flags })
     }
 

@@ -8,6 +8,8 @@ mod exclusive;
 mod workers;
 
 pub use exclusive::Exclusive;
+#[cfg(feature = "tokio")]
+pub(crate) use workers::is_worker;
 
 use crate::callback::panics;
 use crate::event_loop::Loop;

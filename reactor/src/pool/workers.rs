@@ -9,6 +9,14 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+const THREAD_NAME: &str = "rondel-pool";
+
+/// Whether this is a thread of any pool.
+#[cfg(feature = "tokio")]
+pub(crate) fn is_worker() -> bool {
+    std::thread::current().name() == Some(THREAD_NAME)
+}
+
 pub(super) trait Work: Send {
     fn run(self: Box<Self>);
     fn reject(self: Box<Self>, error: Error);
@@ -123,7 +131,7 @@ impl Workers {
 
     fn start_thread(self: &Arc<Self>, state: &mut State) -> io::Result<()> {
         let workers = self.clone();
-        std::thread::Builder::new().name("rondel-pool".into()).spawn(move || workers.work())?;
+        crate::start_thread(THREAD_NAME, Box::new(move || workers.work()))?;
         state.threads += 1;
         state.recruiting = true;
         Ok(())

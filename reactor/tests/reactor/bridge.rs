@@ -27,6 +27,18 @@ fn futures_run_on_tokio_within_a_limit_until_it_is_released() -> Result<()> {
     bridge::release();
     assert!(dropped.recv().is_err());
     assert!(kinds.wait()?.iter().all(|&kind| kind == ErrorKind::Dropped));
-    assert_eq!(on_tokio(async { Ok(1) }).wait()?, 1);
+
+    // The handle is a share too, though another thread started the runtime.
+    let runtime = std::thread::scope(|scope| {
+        let ((started, has_started), (end, has_ended)) = (mpsc::channel(), mpsc::channel::<()>());
+        scope.spawn(move || {
+            started.send(bridge::handle().is_ok()).unwrap();
+            _ = has_ended.recv();
+            bridge::release();
+        });
+        assert!(has_started.recv()?);
+        bridge::handle().inspect(|_| drop(end))
+    })?;
+    assert_eq!(runtime.block_on(runtime.spawn(async { 1 }))?, 1);
     Ok(())
 }
