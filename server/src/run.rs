@@ -17,9 +17,8 @@ thread_local! {
 
 /// Runs this thread's loop until nothing keeps it alive, then drops the [`State`](crate::State)s.
 ///
-/// SIGTERM or SIGINT calls [`shut_down`]. A second signal, 100 ms or more later, ends the
-/// process at once, even if the
-/// loop is stuck, and so does one that comes after this has returned.
+/// SIGTERM or SIGINT calls [`shut_down`]. A second signal, 100 ms or more later, ends the process at
+/// once, even if the loop is stuck, and so does one that comes after this has returned.
 pub fn run() -> Result<()> {
     let _shared = SharedByLoops;
     run_until_signal()
@@ -57,8 +56,8 @@ impl Drop for SharedByLoops {
     }
 }
 
-/// [Closes](Server::close) this loop's servers, waits for its pool jobs and bridged futures, and
-/// makes [`run`] return. Timers and tasks do not delay that.
+/// [Closes](Server::close) this loop's servers, waits for its pool jobs, bridged futures and outgoing
+/// requests that change something, and makes [`run`] return. Timers and tasks do not delay that.
 pub fn shut_down() {
     if SHUTDOWN.with_borrow(Option::is_some) {
         return;
@@ -78,9 +77,11 @@ pub fn shut_down() {
     let hook = on_prepare(move |hook| {
         let _until_the_loop_stops = &service;
         let jobs = pool::outstanding();
+        #[cfg(feature = "client")]
+        let jobs = jobs + crate::client::errands();
         if open.get() == 0 && (jobs == 0 || is_late.get()) {
             if jobs > 0 {
-                log::warn(format_args!("shutdown took too long: leaving {jobs} pool jobs"));
+                log::warn(format_args!("shutdown took too long: leaving {jobs} jobs and requests"));
             }
             deadline.clear();
             hook.stop();

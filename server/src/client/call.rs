@@ -4,13 +4,25 @@ use super::Answer;
 
 use super::plan::{Outgoing, Plan};
 use super::pool::Pool;
+use crate::codec::Method;
 use crate::net::SocketWaker;
 use crate::stream::{Reader, Writer, pipe};
 use crate::time::Time;
-use crate::{Error, ErrorKind, Resolver, Timer, set_timeout};
+use crate::{Error, ErrorKind, Resolver, Timer, set_immediate, set_timeout};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
+
+thread_local! {
+    /// Each unfinished request that changes something holds a clone, which counts them.
+    static ERRANDS: Rc<()> = Rc::new(());
+}
+
+/// How many of this loop's requests would lose something if it stopped now. One that only reads
+/// would not, and may be a long poll.
+pub(crate) fn errands() -> usize {
+    ERRANDS.with(Rc::strong_count) - 1
+}
 
 pub(super) struct Call {
     pub pool: Rc<Pool>,
@@ -19,6 +31,10 @@ pub(super) struct Call {
     /// With when it was last started.
     deadline: Cell<Option<(Timer, Time)>>,
     has_stream: bool,
+    /// The deadline has passed, and the socket gets one more try whatever poll has said.
+    pub is_late: Cell<bool>,
+    /// Held while a shutdown should wait for it.
+    errand: Cell<Option<Rc<()>>>,
     /// The connection that is serving it, which must close if it ends early.
     pub connection: Cell<Option<SocketWaker>>,
 }
@@ -37,6 +53,7 @@ impl Call {
     pub fn start(pool: Rc<Pool>, plan: Plan, taker: Taker) -> Rc<Self> {
         let has_stream =
             matches!(taker, Taker::Head(_)) || matches!(plan.body, Outgoing::Stream(_));
+        let errand = (!Method::of(&plan.method).is_safe()).then(|| ERRANDS.with(Rc::clone)).into();
         let (plan, taker) = (RefCell::new(plan), RefCell::new(taker));
         let call = Rc::new(Self {
             pool,
@@ -44,6 +61,8 @@ impl Call {
             taker,
             deadline: Cell::new(None),
             has_stream,
+            is_late: Cell::new(false),
+            errand,
             connection: Cell::new(None),
         });
         call.start_deadline();
@@ -53,18 +72,26 @@ impl Call {
 
     fn start_deadline(self: &Rc<Self>) {
         let (call, timeout) = (self.clone(), self.plan.borrow().timeout);
-        let late = move || {
-            let is_reader_behind =
-                matches!(&*call.taker.borrow(), Taker::Stream(writer) if writer.buffered() > 0);
-            match is_reader_behind {
-                true => call.start_deadline(),
-                false => call.fail(Error::of_kind(
-                    ErrorKind::TimedOut,
-                    format!("timed out after {timeout:?}"),
-                )),
-            }
-        };
-        self.deadline.set(Some((set_timeout(timeout, late), Time::recent())));
+        let timer = set_timeout(timeout, move || {
+            call.is_late.set(true);
+            call.wake_connection();
+            set_immediate(move || call.time_out(timeout));
+        });
+        self.deadline.set(Some((timer, Time::recent())));
+    }
+
+    fn time_out(self: Rc<Self>, timeout: Duration) {
+        let is_reader_behind =
+            matches!(&*self.taker.borrow(), Taker::Stream(writer) if writer.buffered() > 0);
+        if (!self.is_late.take() || is_reader_behind) && !self.is_over() {
+            self.start_deadline();
+        } else {
+            self.fail(Error::of_kind(ErrorKind::TimedOut, format!("timed out after {timeout:?}")));
+        }
+    }
+
+    fn wake_connection(&self) {
+        self.connection.get().into_iter().for_each(SocketWaker::wake);
     }
 
     /// A stream may last as long as it likes, so long as it moves.
@@ -74,6 +101,7 @@ impl Call {
         {
             timer.refresh();
             self.deadline.set(Some((timer, Time::recent())));
+            self.is_late.set(false);
         }
     }
 
@@ -146,7 +174,7 @@ impl Call {
         };
         let error = error.context(&plan).at(plan.site);
         drop(plan);
-        self.connection.get().into_iter().for_each(SocketWaker::wake);
+        self.wake_connection();
         match self.end() {
             Taker::Whole(resolver) | Taker::Gathering(resolver, _) => resolver.settle(Err(error)),
             Taker::Head(resolver) => resolver.settle(Err(error)),
@@ -158,6 +186,7 @@ impl Call {
     fn end(&self) -> Taker {
         self.deadline.take().into_iter().for_each(|(timer, _)| timer.clear());
         self.connection.set(None);
+        self.errand.set(None);
         self.taker.take()
     }
 }

@@ -40,6 +40,8 @@ struct Incoming {
     body: Vec<u8>,
     keep_for: Option<Duration>,
     is_redirect: bool,
+    /// An upstream that says yes at once may still be reading the request's body.
+    is_success: bool,
 }
 
 pub(super) enum End {
@@ -82,24 +84,35 @@ impl Exchange {
         if self.call.is_over() {
             return Some(End::Failed(Error::new("nobody waits for the answer")));
         }
+        if self.call.is_late.get() {
+            socket.assume_ready();
+        }
+        let was_answered = self.answer().is_some();
         if self.call.wants_more()
             && let Err(end) = self.receive(socket)
         {
-            return Some(end);
+            return Some(if was_answered { End::Answered { keep_for: None } } else { end });
         }
-        if let Some(incoming) =
-            self.incoming.as_ref().filter(|it| it.decoder.is_done() || it.is_redirect)
-        {
-            let is_all_sent =
-                self.upload.is_none() && output.is_empty() && self.write_failure.is_none();
-            let is_clean = is_all_sent && incoming.decoder.is_done();
-            return Some(End::Answered { keep_for: incoming.keep_for.filter(|_| is_clean) });
+        if self.answer().is_none_or(|answer| answer.is_success) {
+            self.send(socket, output);
         }
-        self.send(socket, output);
+        if let Some(answer) = self.answer() {
+            let has_failed = self.write_failure.is_some();
+            let is_all_sent = self.upload.is_none() && output.is_empty() && !has_failed;
+            if is_all_sent || has_failed || !answer.is_success {
+                let is_clean = is_all_sent && answer.decoder.is_done();
+                return Some(End::Answered { keep_for: answer.keep_for.filter(|_| is_clean) });
+            }
+        }
         if socket.is_readable() && self.call.wants_more() {
             socket.waker().wake();
         }
         None
+    }
+
+    /// The answer, once all that is wanted of it has come.
+    fn answer(&self) -> Option<&Incoming> {
+        self.incoming.as_ref().filter(|it| it.decoder.is_done() || it.is_redirect)
     }
 
     pub fn send(&mut self, socket: &mut Socket, output: &mut WriteQueue) {
@@ -220,7 +233,7 @@ impl Exchange {
                     self.has_heard = false;
                     return Err(Error::new("the connection had timed out"));
                 }
-                200..600 => self.incoming = Some(self.begin_answer(&head)?),
+                200.. => self.incoming = Some(self.begin_answer(&head)?),
                 status => return Err(Error::new(format!("{status} is not a status"))),
             }
             Ok(true)
@@ -228,7 +241,7 @@ impl Exchange {
     }
 
     fn begin_answer(&self, head: &ReceivedHead) -> Result<Incoming> {
-        let (call, headers) = (&self.call, Headers::from_iter(head.fields));
+        let (call, headers) = (&self.call, Headers::unfolded(head.fields));
         let mut plan = call.plan.borrow_mut();
         let asked_to_close =
             plan.headers.get("connection").is_some_and(|it| it.eq_ignore_ascii_case("close"));
@@ -254,7 +267,8 @@ impl Exchange {
         }
         let (decoder, ends_at_close) =
             (BodyDecoder::new(head.framing, u64::MAX), head.framing == Framing::UntilClose);
-        Ok(Incoming { decoder, ends_at_close, body, keep_for, is_redirect })
+        let is_success = head.status < 300;
+        Ok(Incoming { decoder, ends_at_close, body, keep_for, is_redirect, is_success })
     }
 
     fn may_retry(&self) -> bool {

@@ -33,6 +33,7 @@ mod request;
 mod trust;
 
 pub use answer::Answer;
+pub(crate) use call::errands;
 pub use request::ClientRequest;
 
 use crate::net::Connector;
@@ -167,6 +168,7 @@ impl Client {
     }
 
     /// Uses your own TLS configuration, as for a client certificate. Its ALPN is set to HTTP/1.1.
+    /// It alone says which authorities are trusted.
     pub fn tls_config(self, config: rustls::ClientConfig) -> Self {
         self.with(|settings| settings.trust = Trust::of(config))
     }

@@ -2,9 +2,10 @@
 
 use super::call::Taker;
 use super::plan::{Outgoing, Plan};
-use super::{Client, ClientRequest};
+use super::{Answer, Client, ClientRequest};
 use crate::codec::list;
-use crate::{Body, Error, ErrorKind, Request, Response, Result};
+use crate::stream::Reader;
+use crate::{Body, Error, ErrorKind, Reply, Request, Response, Result};
 use percent_encoding::percent_decode_str;
 
 /// Fields that concern one connection, besides those that `Connection` names.
@@ -97,23 +98,35 @@ impl ClientRequest {
     }
 
     /// Sends the request, and answers `response` with the upstream's status, headers and body, at
-    /// the pace of its client. If that client leaves, the upstream's connection is closed.
+    /// the pace of its client. If that client leaves or sends FIN, the upstream's connection is closed.
+    ///
+    /// A header that `response` has already, as from middleware, wins over the upstream's.
     #[track_caller]
     pub fn relay(self, response: Response) {
-        let (answer, call) = self.start(Taker::Head);
+        let (response, (answer, call)) = (response.long_poll(), self.start(Taker::Head));
         if let Some(call) = call.as_ref().map(std::rc::Rc::downgrade) {
             let left = || Error::of_kind(ErrorKind::Closed, "the client has left");
             response
                 .on_close(move |_| call.upgrade().into_iter().for_each(|call| call.fail(left())));
         }
         answer.on_ok(|answer| {
-            let response = response.status(answer.status).change(|reply| {
-                end_to_end(|| answer.headers.iter())
-                    .try_for_each(|(name, value)| reply.append_parsed(name, value))
-            });
-            response.send(Body::untyped(answer.body));
+            response.change(|reply| copy_head(&answer, reply)).send(Body::untyped(answer.body));
         });
     }
+}
+
+fn copy_head(answer: &Answer<Reader>, reply: &mut Reply) -> Result<()> {
+    reply.set_status(answer.status).map_err(|error| error.into_status(502))?;
+    let is_chunked = answer.header("transfer-encoding").is_some();
+    let is_wanted = |name: &str| match name {
+        "set-cookie" | "vary" => true,
+        "content-length" => !is_chunked,
+        name => reply.header(name).is_none(),
+    };
+    let fields = end_to_end(|| answer.headers.iter()).filter(|(name, _)| is_wanted(name));
+    Vec::from_iter(fields)
+        .into_iter()
+        .try_for_each(|(name, value)| reply.append_parsed(name, value))
 }
 
 fn end_to_end<'a, I: Iterator<Item = (&'a str, &'a [u8])>>(

@@ -7,7 +7,8 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 pub(super) struct Trust {
-    added: RootCertStore,
+    /// Besides the system's; `None` with a user's own configuration.
+    added: Option<RootCertStore>,
     /// Made on the pool for the first HTTPS request, since it reads the system's files.
     config: OnceLock<Arc<ClientConfig>>,
 }
@@ -20,15 +21,16 @@ impl Trust {
     }
 
     fn adding(added: RootCertStore) -> Arc<Self> {
-        Arc::new(Self { added, config: OnceLock::new() })
+        Arc::new(Self { added: Some(added), config: OnceLock::new() })
     }
 
     pub fn of(config: ClientConfig) -> Arc<Self> {
-        Arc::new(Self { added: RootCertStore::empty(), config: for_http_1(config).into() })
+        Arc::new(Self { added: None, config: for_http_1(config).into() })
     }
 
     pub fn and_file(&self, path: &Path) -> Result<Arc<Self>> {
-        let mut added = self.added.clone();
+        let advice = "`tls_config` has been given: add the authority to that configuration's roots";
+        let mut added = self.added.clone().ok_or_else(|| Error::new(advice))?;
         for certificate in tls::certificates(path)? {
             let doing = format_args!("cannot use {}", path.display());
             added.add(certificate).map_err(|error| Error::new(error).context(doing))?;
@@ -46,12 +48,18 @@ impl Trust {
     }
 
     fn build(&self) -> Result<Arc<ClientConfig>> {
-        static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            roots
-        });
-        let roots = RootCertStore { roots: [&SYSTEM_ROOTS.roots[..], &self.added.roots].concat() };
+        // Another job may have been ahead of this one.
+        if let Some(config) = self.config.get() {
+            return Ok(config.clone());
+        }
+        let mut system = rustls_native_certs::load_native_certs();
+        if let Some(error) = system.errors.pop().filter(|_| system.certs.is_empty()) {
+            return Err(
+                Error::new(error).context("cannot read the system's certificate authorities")
+            );
+        }
+        let mut roots = self.added.clone().unwrap_or_else(RootCertStore::empty);
+        roots.add_parsable_certificates(system.certs);
         if roots.is_empty() {
             let advice =
                 "install ca-certificates, set SSL_CERT_FILE, or use `Client::trust_pem_file`";

@@ -46,6 +46,11 @@ impl FramingFields {
         Ok(())
     }
 
+    /// Forgets a length that came with a coding, and returns whether there was one.
+    pub fn drop_overridden_length(&mut self) -> bool {
+        self.length.take_if(|_| self.has_codings).is_some()
+    }
+
     #[inline]
     pub fn judge(self, is_1_0: bool) -> Result<Option<Framing>, Refusal> {
         if !self.has_codings {

@@ -1,4 +1,5 @@
-//! A response's head, as a client reads it.
+//! A response's head, as a client reads it. Old servers cannot be told to mend their ways, so it
+//! may be looser than a request's, so long as its end is certain.
 
 use super::body::FramingFields;
 use super::{FieldSpace, Framing, HeadDecoder, Method, Refusal, list};
@@ -24,7 +25,11 @@ impl HeadDecoder {
     ) -> Result<Option<ReceivedHead<'s>>, Refusal> {
         let head = self.search(input, size_limit, |input| {
             let mut parsed = httparse::Response::new(&mut []);
-            let config = httparse::ParserConfig::default();
+            let mut config = httparse::ParserConfig::default();
+            config
+                .allow_multiple_spaces_in_response_status_delimiters(true)
+                .allow_spaces_after_header_name_in_responses(true)
+                .allow_obsolete_multiline_headers_in_responses(true);
             match config.parse_response_with_uninit_headers(&mut parsed, input, space) {
                 Ok(Status::Complete(length)) => judge(parsed, length, method).map(Some),
                 Ok(Status::Partial) => Ok(None),
@@ -50,12 +55,16 @@ fn judge<'s>(
         if name.eq_ignore_ascii_case("content-length") {
             stated.content_length(value)?;
         } else if name.eq_ignore_ascii_case("transfer-encoding") {
-            stated.transfer_encoding(value)?;
+            if !value.eq_ignore_ascii_case(b"identity") {
+                stated.transfer_encoding(value)?;
+            }
         } else if name.eq_ignore_ascii_case("connection") {
             close |= list(value).any(|option| option.eq_ignore_ascii_case(b"close"));
             keep |= list(value).any(|option| option.eq_ignore_ascii_case(b"keep-alive"));
         }
     }
+    // The coding wins over a length, and the connection is trusted no further (RFC 9112 6.3).
+    close |= stated.drop_overridden_length();
     let stated = stated.judge(is_1_0);
     // A body that must not be there may follow all the same.
     close |= status == 204 && !matches!(stated, Ok(None | Some(Framing::Length(0))));

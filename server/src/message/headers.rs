@@ -69,6 +69,21 @@ impl Headers {
         }
     }
 
+    /// An answer's fields, each on one line (RFC 9112 5.2).
+    #[cfg(feature = "client")]
+    pub fn unfolded(fields: &[httparse::Header]) -> Self {
+        let mut headers = Self(Vec::with_capacity(512));
+        for &httparse::Header { name, value } in fields {
+            if value.contains(&b'\n') {
+                let lines = value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+                headers.push(name, &Vec::from_iter(lines).join(&b' '));
+            } else {
+                headers.push(name, value);
+            }
+        }
+        headers
+    }
+
     #[cfg(feature = "client")]
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
         let all = std::mem::take(self);

@@ -54,6 +54,8 @@ fn every_framing_is_read_however_it_is_split() -> Result<()> {
         "HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\nhello",
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: Chunked\r\n\r\n2;x\r\nhe\r\n3\r\nllo\r\n0\r\nA: b\r\n\r\n",
         "HTTP/1.0 200\n\nhello",
+        "HTTP/1.1  999  Odd\r\nContent-Length : 5\r\nTransfer-Encoding: identity\r\n\r\nhello",
+        "HTTP/1.1 200 OK\r\nContent-Length: 3\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n",
         "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early\r\nLink: a\r\n\r\nHTTP/1.1 200 OK\r\n\r\nhello",
     ];
     for (answer, size) in
@@ -424,5 +426,88 @@ fn a_stream_that_moves_or_waits_for_its_reader_has_no_deadline() -> Result<()> {
         (&*trickle.wait()?.text()?, taken + large.collect(1 << 20).wait()?.len()),
         ("xxxxxxxx", 1 << 20)
     );
+    Ok(())
+}
+
+#[test]
+fn an_upload_goes_on_after_an_early_success() -> Result<()> {
+    let mut app = App::new();
+    app.post("/", |req, res| {
+        req.stream().fold(0, |length, chunk| Ok(length + chunk.len())).on_ok(note);
+        res.status(202).end();
+    })
+    .stream_body(u64::MAX);
+    assert_eq!(client::post(serve(app)).body(vec![0; 32 << 20]).send().wait()?.status(), 202);
+    assert_eq!(wait_for_note(), (32 << 20).to_string());
+    Ok(())
+}
+
+#[test]
+fn what_came_before_the_deadline_counts_however_late_the_loop_is() -> Result<()> {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let clock = TestClock::start();
+    let answer =
+        client::get(format!("http://{}", listener.local_addr()?)).timeout(seconds(5)).send();
+    let (mut upstream, _) = clock.advance(seconds(1)).and_then(|()| Ok(listener.accept()?))?;
+    set_timeout(seconds(4), move || Ok(std::io::Write::write_all(&mut upstream, OK.as_bytes())?));
+    assert_eq!(answer.wait()?.text()?, "ok");
+    Ok(())
+}
+
+#[test]
+fn a_connection_that_is_made_late_gets_only_the_time_that_is_left() -> Result<()> {
+    // Nothing is accepted, so once the backlog is full an attempt gets no answer.
+    let full = net::Bound::tcp("127.0.0.1:0")?;
+    full.set_backlog(0)?;
+    let (url, clock) = (format!("http://{}", full.local_addr()?), TestClock::start());
+    let client = Client::new().limits(1, 9);
+    for timeout in [8, 10] {
+        client.get(&url).timeout(seconds(timeout)).send().then(|_| note("over"));
+    }
+    clock.advance(seconds(11))?;
+    assert_eq!((notes().as_str(), reactor::run_nowait()?), ("over over", false));
+    Ok(())
+}
+
+#[test]
+fn shutdown_waits_for_a_request_that_changes_something_and_not_for_a_long_poll() -> Result<()> {
+    let url = scripted(|request, _, writer| _ = request.starts_with("POST") && writer.write(OK));
+    client::get(&url).timeout(Duration::MAX).send().then(|_| note("polled"));
+    client::post(&url).send().on_ok(|answer| note(answer.status()));
+    shut_down();
+    run_without_signals()?;
+    assert_eq!(notes(), "200");
+    Ok(())
+}
+
+#[test]
+fn a_proxy_mends_an_old_servers_head_and_keeps_its_own_headers() -> Result<()> {
+    let upstream = answering(
+        "HTTP/1.1 200 OK\r\nX-Request-Id: theirs\r\nX-Long: a,\r\n\tb\r\nContent-Length: 1\r\n\
+         Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+    );
+    let mut app = App::new();
+    app.wrap(rondel::middleware::request_ids());
+    app.get("/", move |req, res| client::forward(req, &upstream).relay(res));
+    let answer = client::get(serve(app)).header("x-request-id", "ours").send().wait()?;
+    let extras = Vec::from_iter(answer.headers().filter(|(name, _)| name.starts_with("x-")));
+    assert_eq!(extras, [("x-request-id", &b"ours"[..]), ("x-long", b"a, b")]);
+    assert_eq!(answer.text()?, "ok");
+    assert_eq!(
+        client::get(proxy(answering("HTTP/1.1 999 No\r\n\r\n")) + "/").send().wait()?.status(),
+        502
+    );
+    Ok(())
+}
+
+#[test]
+fn a_proxy_leaves_a_quiet_upstream_when_its_client_sends_fin() -> Result<()> {
+    let url = proxy(scripted(|_, _, _| note("asked")));
+    let stream = net::connect(&url["http://".len()..url.len() - "/api".len()]).wait()?;
+    stream.writer.write(get("/api/"));
+    assert_eq!(wait_for_note(), "asked");
+    stream.writer.end();
+    assert_eq!(wait_for_note(), "closed:0");
+    assert!(!stream.reader.collect(999).wait().is_ok_and(|answer| answer.starts_with(b"HTTP")));
     Ok(())
 }

@@ -232,3 +232,32 @@ fn your_own_configuration_can_ask_for_a_client_certificate() -> Result<()> {
     assert_eq!(answer.body()[..], user.pair().0[0][..]);
     Ok(())
 }
+
+#[test]
+fn an_authority_cannot_silently_replace_your_own_configuration() -> Result<()> {
+    let (identity, provider) = (Identity::new(), rustls::crypto::aws_lc_rs::default_provider());
+    let config = rustls::ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(identity.roots())
+        .with_no_client_auth();
+    let error = Client::new().tls_config(config).trust_pem_file(&identity.chain).err().unwrap();
+    assert!(error.to_string().contains("`tls_config`") && error.site().file() == file!());
+    Ok(())
+}
+
+#[test]
+fn a_slow_reader_that_keeps_reading_outlasts_the_write_timeout() -> Result<()> {
+    let (identity, mut app) = (Identity::new(), App::new());
+    app.limits().write_timeout = seconds(8);
+    app.get("/", |_, res| res.send(vec![b'x'; 24 << 20]));
+    let url = format!("https://{}", serve(app, identity.tls()?));
+    let body = identity.client().get(url).open().wait()?.into_body();
+    let (clock, mut length) = (TestClock::start(), 0);
+    for _ in 0..30 {
+        length += body.take_ready(usize::MAX).map(|chunk| chunk.len()).sum::<usize>();
+        clock.advance(seconds(1))?;
+    }
+    drop(clock);
+    assert_eq!(length + body.collect(24 << 20).wait()?.len(), 24 << 20);
+    Ok(())
+}
