@@ -3,7 +3,7 @@
 use crate::fanout::{self, Hub, Subscriber};
 use crate::message::Exchange;
 use crate::stream::Writer;
-use crate::{Outcome, Response, set_interval};
+use crate::{Outcome, Response, set_interval, set_timeout};
 use bytes::Bytes;
 use std::cell::Cell;
 use std::rc::Rc;
@@ -13,19 +13,25 @@ use std::time::Duration;
 /// Proxies close a connection that is silent for 30 or 60 seconds.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
+const COMMENT: Bytes = Bytes::from_static(b":\n\n");
+
 /// One server-sent event. Text converts into one that has only data.
 ///
 /// ```
 /// let event = rondel::Event::new("two\nlines").name("note").id("7");
 /// ```
 #[derive(Clone, Debug)]
-pub struct Event(String);
+pub struct Event {
+    /// Whole lines, the data last.
+    text: String,
+    data_start: usize,
+}
 
 impl Event {
     /// An event with this data, which may have several lines.
     pub fn new(data: &str) -> Self {
         let lines = data.split("\r\n").flat_map(|text| text.split(['\r', '\n']));
-        Self(lines.flat_map(|line| ["data: ", line, "\n"]).collect())
+        Self { text: lines.flat_map(|line| ["data: ", line, "\n"]).collect(), data_start: 0 }
     }
 
     /// An event whose data is `value` as JSON.
@@ -53,12 +59,16 @@ impl Event {
         self.field("retry", &delay.as_millis().to_string())
     }
 
-    fn field(self, name: &str, value: &str) -> Self {
-        Self(format!("{name}: {}\n{}", value.replace(['\r', '\n', '\0'], ""), self.0))
+    /// Of two fields with one name, a client takes the later.
+    fn field(mut self, name: &str, value: &str) -> Self {
+        let line = format!("{name}: {}\n", value.replace(['\r', '\n', '\0'], ""));
+        self.text.insert_str(self.data_start, &line);
+        self.data_start += line.len();
+        self
     }
 
     fn into_bytes(self) -> Bytes {
-        (self.0 + "\n").into()
+        (self.text + "\n").into()
     }
 }
 
@@ -107,17 +117,19 @@ impl Subscriber for Open {
         self.written.get().saturating_sub(self.backlog() as u64)
     }
 
-    fn deliver(&self, events: &Bytes) {
+    fn deliver(&self, events: &Bytes, _: usize) {
         self.write(events.clone());
     }
 
     fn cut(&self) {
         self.exchange.cut();
+        self.writer.end();
     }
 }
 
 impl Response {
-    /// Begins an answer of server-sent events. A comment is sent every 15 seconds to keep it open.
+    /// Begins an answer of server-sent events. A comment is sent if it begins in silence, and every
+    /// 15 seconds to keep it open.
     pub fn events(self) -> EventStream {
         let (writer, reader) = crate::stream::pipe();
         let response = (self.long_poll())
@@ -130,19 +142,28 @@ impl Response {
             ending.end();
         });
         let keep_alive =
-            set_interval(KEEP_ALIVE, move |_| _ = pinging.has_room() && pinging.write(":\n\n"));
+            set_interval(KEEP_ALIVE, move |_| _ = pinging.has_room() && pinging.write(COMMENT));
         writer.on_close(move || keep_alive.clear());
         let exchange = response.exchange.clone();
         response.send_live(reader);
-        EventStream(Rc::new(Open { writer, exchange, written: Cell::new(0) }))
+        let open = Rc::new(Open { writer, exchange, written: Cell::new(0) });
+        // Firefox reports a stream as open only at the first byte of its body.
+        let silent = Rc::downgrade(&open);
+        set_timeout(Duration::ZERO, move || {
+            silent.upgrade().filter(|it| it.written.get() == 0).inspect(|it| _ = it.write(COMMENT));
+        });
+        EventStream(open)
     }
 }
 
 impl EventStream {
-    /// Sends an event, and returns whether there is room for more, as [`Writer::write`] does.
+    /// Sends an event, and returns whether there is room for more, as [`Writer::write`] does. A client
+    /// that is 64 MiB behind is disconnected.
     pub fn send(&self, event: impl Into<Event>) -> bool {
         fanout::catch_up();
-        self.0.write(event.into().into_bytes())
+        !self.is_closed()
+            && fanout::admits_more(&*self.0)
+            && self.0.write(event.into().into_bytes())
     }
 
     /// Runs `callback` whenever it is time to send, as [`Writer::on_drain`] does. The stream then
@@ -174,8 +195,8 @@ impl EventStream {
 /// Sends each event to many streams, formatting it once. Clones share their subscribers, across
 /// loops and threads too. When the last is dropped, it lets go of them.
 ///
-/// A slow subscriber holds up nobody. Once it is 16 MiB behind, or is 1 MiB behind and does not
-/// make that up in a second, it is disconnected, and a browser then reconnects by itself.
+/// A slow subscriber holds up nobody. Once it is 16 MiB behind, or is 1 MiB behind and takes nothing
+/// for 5 seconds, it is disconnected, and a browser then reconnects by itself.
 ///
 /// ```
 /// use rondel::{App, Broadcast};

@@ -15,11 +15,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-/// How far a subscriber may fall behind, and for how long. A burst is not its fault.
+/// How far behind a subscriber may be while it takes nothing, and for how long.
 const BACKLOG: usize = 1 << 20;
-const CATCH_UP: Duration = Duration::from_secs(1);
-/// How far it may fall behind even for a moment.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// How far behind it may be while it still takes some.
 const BACKLOG_CEILING: usize = 16 << 20;
+/// The same for what is sent to it alone, where the sender is told to wait and may not listen.
+const DIRECT_CEILING: usize = 64 << 20;
 /// What may wait for a loop that is stuck. Past it, the subscribers that would miss a message are cut.
 const INBOX_LIMIT: usize = 64 << 20;
 /// Messages under this size are joined.
@@ -36,13 +38,14 @@ pub(crate) trait Subscriber {
     fn backlog(&self) -> usize;
     /// How many it has sent so far.
     fn sent(&self) -> u64;
-    fn deliver(&self, frames: &Bytes);
+    /// `audience` is how many on this loop get these same bytes.
+    fn deliver(&self, frames: &Bytes, audience: usize);
     fn cut(&self);
 }
 
 struct Member {
     subscriber: Rc<dyn Subscriber>,
-    /// When it was found behind, and how much it will have sent once it has made that up.
+    /// When it was found behind, and how much it had sent by then.
     behind: Option<(Time, u64)>,
     is_cut: bool,
 }
@@ -168,6 +171,22 @@ pub(crate) fn catch_up() {
     }
 }
 
+/// Whether more may be sent to `subscriber` directly. If not, it is cut.
+#[inline]
+pub(crate) fn admits_more(subscriber: &impl Subscriber) -> bool {
+    let has_room = subscriber.backlog() < DIRECT_CEILING;
+    if !has_room {
+        cut(subscriber);
+    }
+    has_room
+}
+
+#[cold]
+fn cut(subscriber: &dyn Subscriber) {
+    subscriber.cut();
+    LoopStats::current().limit_fired(Limit::SlowSubscriber);
+}
+
 fn deliver_parcels() {
     let (parcels, _) = INBOX.with(|inbox| {
         let mut parcels = lock(&inbox.parcels);
@@ -180,42 +199,47 @@ fn deliver_parcels() {
             [(topic, Parcel::HubDropped)] => {
                 drop(AUDIENCES.with_borrow_mut(|all| all.remove(topic)))
             }
-            [(topic, Parcel::Missed)] => for_each_member(*topic, Member::cut),
-            [(topic, Parcel::Frame(frame))] => for_each_member(*topic, |it| it.deliver(frame)),
+            [(topic, Parcel::Missed)] => for_each_member(*topic, |it, _| it.cut()),
+            [(topic, Parcel::Frame(frame))] => {
+                for_each_member(*topic, |it, audience| it.deliver(frame, audience))
+            }
             _ => {
                 let frames = run.iter().filter_map(|(_, parcel)| Some(&parcel.frame()?[..]));
                 let joined = Vec::from_iter(frames).concat().into();
-                for_each_member(run[0].0, |member| member.deliver(&joined));
+                for_each_member(run[0].0, |it, audience| it.deliver(&joined, audience));
             }
         }
     }
 }
 
-fn for_each_member(topic: TopicId, mut act: impl FnMut(&mut Member)) {
+fn for_each_member(topic: TopicId, mut act: impl FnMut(&mut Member, usize)) {
     AUDIENCES.with_borrow_mut(|all| {
-        let members = all.get_mut(&topic).into_iter().flatten();
-        members.filter(|(_, member)| !member.is_cut).for_each(|(_, member)| act(member));
+        let Some(members) = all.get_mut(&topic) else { return };
+        let audience = members.len();
+        members.iter_mut().filter(|(_, it)| !it.is_cut).for_each(|(_, it)| act(it, audience));
     });
 }
 
 impl Member {
-    fn deliver(&mut self, frames: &Bytes) {
-        let (backlog, sent, now) =
-            (self.subscriber.backlog(), self.subscriber.sent(), Time::recent());
-        let unpaid = self.behind.filter(|&(_, debt)| sent < debt);
-        self.behind = (backlog >= BACKLOG).then(|| unpaid.unwrap_or((now, sent + backlog as u64)));
-        match backlog < BACKLOG_CEILING
-            && self.behind.is_none_or(|(since, _)| now.since(since) < CATCH_UP)
-        {
-            true => self.subscriber.deliver(frames),
-            false => self.cut(),
+    fn deliver(&mut self, frames: &Bytes, audience: usize) {
+        let backlog = self.subscriber.backlog();
+        if backlog >= BACKLOG && (backlog >= BACKLOG_CEILING || self.has_stopped()) {
+            self.cut();
+        } else {
+            self.subscriber.deliver(frames, audience);
         }
+    }
+
+    #[cold]
+    fn has_stopped(&mut self) -> bool {
+        let (now, sent) = (Time::recent(), self.subscriber.sent());
+        self.behind.take_if(|(_, before)| *before != sent);
+        now.since(self.behind.get_or_insert((now, sent)).0) >= PATIENCE
     }
 
     fn cut(&mut self) {
         self.is_cut = true;
-        self.subscriber.cut();
-        LoopStats::current().limit_fired(Limit::SlowSubscriber);
+        cut(&*self.subscriber);
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Close, WebSocket};
 use crate::fanout::Subscriber;
 use crate::message::{Protocol, Turn};
 use crate::metrics::{Ending, Limit};
-use crate::net::with_read_buffer;
+use crate::net::{WriteQueue, with_read_buffer};
 use crate::time::Time;
 use bytes::Bytes;
 use std::time::Duration;
@@ -30,6 +30,8 @@ pub(super) struct Driver {
     /// That input is of no use until more comes.
     is_starved: bool,
     input: Input,
+    /// The connection has failed. What the client sent before that is still delivered.
+    is_broken: bool,
     /// When the client last showed life, or the wait for it last began afresh.
     heard: Time,
     has_pinged: bool,
@@ -60,6 +62,7 @@ impl Driver {
             kept: Bytes::new(),
             is_starved: false,
             input: Input::Frames,
+            is_broken: false,
             heard: Time::NEVER,
             has_pinged: false,
             wrote: Time::NEVER,
@@ -73,13 +76,19 @@ impl Driver {
         self.input != Input::Closed && !is_held_back && shared.backlog() < HIGH_WATER
     }
 
+    fn can_send(&self) -> bool {
+        !self.is_broken && !self.handle.is_closed()
+    }
+
     fn has_usable_input(&self) -> bool {
         !self.kept.is_empty() && !self.is_starved
     }
 
     /// Uses what is left of earlier input, or else reads once.
     fn receive(&mut self, turn: &mut Turn) -> Result<(), Ending> {
-        if !self.wants_input() {
+        // A paused socket still looks for the end of a broken connection.
+        let seeks_end = self.is_broken && self.input != Input::Closed && !self.has_usable_input();
+        if !self.wants_input() && !seeks_end {
             Ok(())
         } else if !self.has_usable_input() {
             with_read_buffer(|buffer| {
@@ -150,12 +159,16 @@ impl Driver {
     }
 
     /// Returns whether all has been sent.
-    fn flush(&mut self, turn: &mut Turn) -> Result<bool, Ending> {
+    fn flush(&mut self, turn: &mut Turn) -> bool {
         let shared = &self.handle.0;
         let mut output = shared.output.borrow_mut();
         let was_blocked = self.wrote != Time::NEVER;
-        let sent =
-            output.flush(turn.socket, self.input == Input::Closed).map_err(|_| Ending::Reset)?;
+        let sent = output.flush(turn.socket, self.input == Input::Closed).unwrap_or_else(|_| {
+            (*output, self.is_broken) = (WriteQueue::default(), true);
+            turn.socket.assume_ready();
+            turn.socket.waker().wake();
+            0
+        });
         turn.stats.bytes_sent.add(sent as u64);
         turn.has_progressed |= sent > 0;
         shared.sent.update(|total| total + sent as u64);
@@ -170,7 +183,7 @@ impl Driver {
         } else if sent > 0 || !was_blocked {
             self.wrote = Time::recent();
         }
-        Ok(output.is_empty())
+        output.is_empty()
     }
 
     fn ping_if_due(&mut self) {
@@ -185,6 +198,7 @@ impl Driver {
     fn ending(&self, turn: &Turn, otherwise: Ending) -> Ending {
         match self.input {
             Input::Refused { .. } => Ending::Refused,
+            Input::Frames if self.is_broken => Ending::Reset,
             _ if turn.is_shutting_down => Ending::Shutdown,
             _ => otherwise,
         }
@@ -196,7 +210,7 @@ impl Driver {
         if !is_flushed {
             let deadline = self.wrote + turn.limits.write_timeout;
             (deadline, Some((Limit::WriteTimeout, Ending::WriteTimeout)))
-        } else if self.handle.is_closed() {
+        } else if self.handle.is_closed() || self.is_broken {
             let (limit, length) = match turn.is_shutting_down {
                 true => (Limit::ShutdownGrace, turn.limits.shutdown_grace),
                 false => (Limit::LingerTimeout, turn.limits.linger_timeout),
@@ -230,19 +244,18 @@ impl Protocol for Driver {
             // It could not be heard. Pings go on, since one to a client that has left fails.
             (self.heard, self.has_pinged) = (if pings { self.heard } else { began }, false);
         }
+        self.is_broken |= turn.socket.has_failed();
         self.receive(turn)?;
-        if shared.backlog() < HIGH_WATER && !shared.is_closed() && shared.owes_drain.take() {
+        if shared.backlog() < HIGH_WATER && self.can_send() && shared.owes_drain.take() {
             handle.call(&shared.on_drain, |callback| callback(&handle));
         }
         if shared.is_cut.get() {
             return Err(Ending::Memory);
-        } else if turn.socket.has_failed() && self.input != Input::Closed && !self.wants_input() {
-            return Err(Ending::Reset);
         } else if turn.is_overdue && pings {
             self.ping_if_due();
         }
 
-        let is_flushed = self.flush(turn)?;
+        let is_flushed = self.flush(turn);
         match &mut self.input {
             Input::Closed if is_flushed => return Err(self.ending(turn, Ending::Finished)),
             Input::Refused { has_sent_fin: has_sent_fin @ false } if is_flushed => {
@@ -253,7 +266,7 @@ impl Protocol for Driver {
         }
         shared.waker.set(Some(waker));
         let can_read = self.wants_input() && (turn.socket.is_readable() || self.has_usable_input());
-        if can_read || (is_flushed && shared.owes_drain.get() && !shared.is_closed()) {
+        if can_read || (is_flushed && shared.owes_drain.get() && self.can_send()) {
             waker.wake();
         }
 

@@ -52,7 +52,7 @@ pub(super) struct Shared {
     context: Context,
     protocol: Option<Box<str>>,
     pub output: RefCell<WriteQueue>,
-    /// How much of the output is not shared with other subscribers.
+    /// The output's memory, with an even share of what other subscribers hold too.
     pub owned_output: Cell<usize>,
     pub sent: Cell<u64>,
     /// Absent until the upgrade is complete, and during the socket's own turn.
@@ -97,10 +97,11 @@ impl WebSocket {
 
     /// Sends a message, and returns whether there is room for more. After `false`, wait for
     /// [`on_drain`](Self::on_drain). Once the socket [is closed](Self::is_closed), it is discarded.
+    /// A client that is 64 MiB behind is cut.
     pub fn send(&self, message: impl Into<Message>) -> bool {
         let (shared, message) = (&self.0, message.into());
         fanout::catch_up();
-        if self.is_closed() {
+        if self.is_closed() || !fanout::admits_more(&**shared) {
             return false;
         }
         shared.owned_output.update(|owned| owned + message.bytes().len());
@@ -283,10 +284,10 @@ impl Subscriber for Shared {
         self.sent.get()
     }
 
-    fn deliver(&self, frames: &Bytes) {
+    fn deliver(&self, frames: &Bytes, audience: usize) {
         if !self.is_closed() {
             let copied = self.output.borrow_mut().push_shared(frames);
-            self.owned_output.update(|owned| owned + copied);
+            self.owned_output.update(|owned| owned + copied.max(frames.len() / audience));
             self.wake();
         }
     }

@@ -356,7 +356,7 @@ fn a_slow_subscriber_is_cut_and_a_burst_cuts_nobody() -> Result<()> {
         assert_eq!(TOPICS.subscribers("t"), 2, "{round}");
         (0..3000).for_each(|_| TOPICS.publish("t", vec![0; 1000]));
         (0..3000).for_each(|_| assert!(quick.receive().unwrap().is_ok()));
-        bench.pass(seconds(1));
+        bench.pass(seconds(5));
     }
     assert_eq!(
         (TOPICS.subscribers("t"), notes(), bench.fired("slow_subscriber")),
@@ -427,4 +427,67 @@ fn a_handlers_error_takes_the_place_of_the_upgrade() {
     let mut app = App::new();
     app.get("/ws", |req, res| res.websocket(req).and(Err::<(), _>(Error::with_status(403, "no"))));
     assert_eq!(Bench::new(app).raw(UPGRADE).answers(), "403 no");
+}
+
+#[test]
+fn a_slow_reader_of_a_large_snapshot_stays_subscribed() -> Result<()> {
+    static TOPICS: Topics = Topics::new();
+    let bench = Bench::new(app_with(Upgrade::new(), |socket| {
+        (0..20).for_each(|_| _ = socket.send(vec![0; 400_000]));
+        TOPICS.subscribe("t", socket);
+    }));
+    let mut socket = bench.get("/ws").websocket()?;
+    for _ in 0..20 {
+        TOPICS.publish("t", "tick");
+        assert!(socket.receive()?.is_ok());
+        bench.pass(seconds(1));
+    }
+    assert_eq!(socket.receive()?, Ok("tick".into()));
+    Ok(())
+}
+
+#[test]
+fn a_sender_that_never_waits_is_cut_at_the_ceiling() {
+    let block = Bytes::from(vec![0; 1 << 20]);
+    let flood = move |socket: &WebSocket| (0..99).for_each(|_| _ = socket.send(block.clone()));
+    let bench = Bench::new(app_with(Upgrade::new(), flood));
+    open(&bench);
+    assert_eq!((bench.fired("slow_subscriber"), notes()), (1.0, "1006".into()));
+}
+
+#[test]
+fn messages_for_one_subscriber_count_toward_the_memory_ceiling() {
+    static TOPICS: Topics = Topics::new();
+    let count = Cell::new(0);
+    let mut app = app_with(Upgrade::new(), move |socket| {
+        TOPICS.subscribe(&count.replace(count.get() + 1).to_string(), socket)
+    });
+    app.limits().buffered_bytes = 3 << 20;
+    let bench = Bench::new(app);
+    let sockets = [open(&bench), open(&bench)];
+    sockets.iter().for_each(|raw| raw.flow.pause());
+    ["0", "1"].into_iter().for_each(|topic| TOPICS.publish(topic, vec![0; 3 << 20]));
+    bench.settle();
+    assert_eq!(bench.fired("buffered_bytes"), 1.0);
+}
+
+#[test]
+fn a_paused_socket_still_hears_what_came_before_its_client_left() {
+    let bench = Bench::new(app_with(Upgrade::new(), |socket| {
+        socket.on_message(|socket, message| {
+            let socket = socket.clone();
+            socket.pause();
+            set_timeout(Duration::from_millis(10), move || {
+                socket.send("done");
+                socket.resume();
+            });
+            message.text().map(note)
+        })
+    }));
+    let raw = open(&bench);
+    raw.send([b"a", b"b", b"c"].map(|text| frame(0x81, text)).concat());
+    raw.send(frame(0x88, &4000_u16.to_be_bytes())).bench.settle();
+    raw.connection.close();
+    bench.pass(seconds(1));
+    assert_eq!(notes(), "a b c 4000");
 }
