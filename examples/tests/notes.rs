@@ -71,7 +71,8 @@ fn notes_are_checked_paged_changed_and_announced() -> Result<()> {
     assert!(get(notes.port, "/")?.text().contains("<h1>Notes</h1>"));
 
     assert!(notes.process.terminate()?.success());
-    let events = listener.receive()?.text().replace("event: changed\ndata: ", "").replace('\n', "");
+    let events =
+        listener.receive()?.text().replace("event: changed\ndata: ", "").replace(['\n', ':'], "");
     assert_eq!(events, "12312");
     Ok(())
 }
@@ -113,4 +114,19 @@ fn the_page_shows_another_pages_changes() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let notes = Notes::start(folder.path())?;
     browse(&["notes", &format!("http://127.0.0.1:{}", notes.port), "sesame"])
+}
+
+#[test]
+fn files_that_are_not_its_own_are_left_alone() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (database, theirs) =
+        (folder.path().join("notes.sqlite"), folder.path().join("attachments/a.txt"));
+    drop(Notes::start(folder.path())?);
+    std::fs::write(&theirs, "kept")?;
+    drop(Notes::start(folder.path())?);
+    assert!(theirs.exists());
+
+    std::fs::remove_file(&database)?;
+    assert!(Notes::start(folder.path()).is_err() && !database.exists());
+    Ok(())
 }

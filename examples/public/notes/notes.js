@@ -27,10 +27,21 @@ function render(/** @type {Note} */ { id, title, body, attachments }) {
 }
 
 let pages = 1;
-let latestRefresh = 0;
+/** @type {Promise<void> | null} */
+let nextRefresh = null;
+let lastRefresh = Promise.resolve();
 
-async function refresh() {
-  const turn = ++latestRefresh;
+/** One runs at a time, and all the changes that come meanwhile share the next. */
+function refresh() {
+  nextRefresh ??= lastRefresh.then(() => {
+    nextRefresh = null;
+    return load();
+  });
+  lastRefresh = nextRefresh.catch(() => {});
+  return nextRefresh;
+}
+
+async function load() {
   const notes = [];
   let next = null;
   for (let page = 0; page === 0 || (page < pages && next); page++) {
@@ -38,7 +49,6 @@ async function refresh() {
     notes.push(...listing.notes);
     next = listing.next;
   }
-  if (turn !== latestRefresh) return;
   find("main").replaceChildren(...notes.map(render));
   find("#older").hidden = !next;
 }

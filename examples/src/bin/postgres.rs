@@ -5,9 +5,10 @@
 //!
 //! `PORT` changes its port.
 
-use deadpool_postgres::{Manager, Pool};
+use deadpool_postgres::{Manager, Pool, Runtime};
 use rondel::{App, Error, Result};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 const SCHEMA: &str =
     "CREATE TABLE IF NOT EXISTS counters (name text PRIMARY KEY, count bigint NOT NULL)";
@@ -30,12 +31,21 @@ async fn highest(pool: Pool) -> Result<BTreeMap<String, i64>> {
     Ok(rows.iter().map(|row| (row.get("name"), row.get("count"))).collect())
 }
 
+/// Without deadlines, work would gather behind a stuck database and be done after its request failed.
+fn pool_for(url: &str) -> Result<Pool> {
+    let mut config: tokio_postgres::Config = url.parse()?;
+    config.options("-c statement_timeout=5s");
+    let pool = Pool::builder(Manager::new(config, tokio_postgres::NoTls)).runtime(Runtime::Tokio1);
+    let patience = Some(Duration::from_secs(5));
+    Ok(pool.create_timeout(patience).wait_timeout(patience).build()?)
+}
+
 fn main() -> Result<()> {
     let url = std::env::var("DATABASE_URL").map_err(|_| Error::new("set DATABASE_URL"))?;
     let port = std::env::var("PORT").map_or(Ok(8080), |port| port.parse())?;
 
     let mut app = App::new();
-    let pool = app.state(Pool::builder(Manager::new(url.parse()?, tokio_postgres::NoTls)).build()?);
+    let pool = app.state(pool_for(&url)?);
     pool.on_tokio(async |pool| Ok(pool.get().await?.batch_execute(SCHEMA).await?)).wait()?;
 
     app.get("/counters", move |_req, res| pool.on_tokio(highest).on_ok(|all| res.json(&all)));

@@ -101,6 +101,12 @@ pub fn random_name() -> Result<String> {
     Ok(format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?))
 }
 
+/// Whether a file has such a name, or is one that `save` was still writing.
+fn is_ours(name: &str) -> bool {
+    let is_random = name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_random || (name.starts_with('.') && name.ends_with(".part"))
+}
+
 fn no_such(what: &str) -> Error {
     Error::with_status(404, format!("there is no such {what}"))
 }
@@ -110,7 +116,13 @@ impl Store {
         let open = || {
             let files = folder.join("attachments");
             fs::create_dir_all(&files)?;
-            let store = Self { database: Connection::open(folder.join("notes.sqlite"))?, files };
+            let database = folder.join("notes.sqlite");
+            if !database.exists() && fs::read_dir(&files)?.next().is_some() {
+                return Err(Error::new(
+                    "it has attachments and no notes.sqlite: restore that, or move them",
+                ));
+            }
+            let store = Self { database: Connection::open(database)?, files };
             store.database.execute_batch(SCHEMA)?;
             store.remove_stray_files().map(|()| store)
         };
@@ -123,7 +135,8 @@ impl Store {
         let mut named = self.database.prepare("SELECT 1 FROM attachments WHERE file = ?")?;
         for entry in fs::read_dir(&self.files)? {
             let entry = entry?;
-            if !named.exists([entry.file_name().to_string_lossy()])? {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if is_ours(&name) && !named.exists([name])? {
                 fs::remove_file(entry.path())?;
             }
         }

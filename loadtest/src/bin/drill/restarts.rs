@@ -1,7 +1,7 @@
 //! The manual's deployments. Restarts under load must lose no request.
 
 use crate::{Instance, check};
-use loadtest::http::{get, request};
+use loadtest::http::{Client, get, request, socket};
 use loadtest::metrics::Metrics;
 use loadtest::process::{Process, free_port, wait_until, workspace};
 use loadtest::wrk::Load;
@@ -10,6 +10,7 @@ use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use tungstenite::client::IntoClientRequest;
 
 const SECONDS: u64 = 10;
 
@@ -105,5 +106,14 @@ pub fn nginx(testbed: &Path) -> Result<()> {
     let client = get(port, "/header/x-forwarded-for")?.text();
     check(client == "127.0.0.1", format!("nginx reports the client as {client}"))?;
     let events = get(port, "/events?n=2&every=5")?.text();
-    check(events == "data: 0\n\ndata: 1\n\n", "events pass through")
+    check(events == "data: 0\n\ndata: 1\n\n", "events pass through")?;
+    let uploaded =
+        Client::connect(port)?.exchange(request("POST", "/upload", "", &"x".repeat(5_000_000)))?;
+    check(uploaded.text() == "5000000", "and a large upload")?;
+
+    let mut upgrade = format!("ws://127.0.0.1:{port}/ws").into_client_request()?;
+    upgrade.headers_mut().insert("origin", format!("http://127.0.0.1:{port}").parse()?);
+    let (mut socket, _) = tungstenite::client(upgrade, socket(port)?)?;
+    socket.send("hello".into())?;
+    check(socket.read()? == "hello".into(), "and a WebSocket of the site's own page")
 }
