@@ -5,15 +5,20 @@
 //! scheduled from there inherits it.
 
 use crate::event_loop::Loop;
-use crate::{Error, Outcome, lock};
+use crate::{Error, lock};
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt;
 use std::panic::Location;
 use std::sync::{LazyLock, Mutex};
 
+// The running callback's origin. As one value it is copied in blocks, and a block that is read just
+// after its words were written stalls the processor.
 thread_local! {
-    static CURRENT: Cell<Origin> = const { Cell::new(Origin::detached(Kind::Main)) };
+    static KIND: Cell<Kind> = const { Cell::new(Kind::Main) };
+    static SITE: Cell<&'static Location<'static>> = const { Cell::new(Location::caller()) };
+    static LABEL: Cell<Label> = const { Cell::new(Label::NONE) };
+    static OWNER: Cell<u64> = const { Cell::new(0) };
 }
 
 /// A callback's kind, site and context.
@@ -44,20 +49,19 @@ impl Origin {
     /// The origin of the running callback.
     #[inline]
     pub fn current() -> Self {
-        CURRENT.get()
-    }
-
-    /// Runs `callback` now, as a callback of this origin: it is timed, and its error or panic is
-    /// reported. Ticks and microtasks drain after it, unless another callback is the caller.
-    #[inline(always)]
-    pub fn call<O: Outcome>(self, callback: impl FnOnce() -> O) {
-        Loop::try_with(|this| this.call(self, || callback().into_result()));
+        Self {
+            kind: KIND.get(),
+            site: SITE.get(),
+            context: Context { label: LABEL.get(), owner: OWNER.get() },
+        }
     }
 
     /// Makes this the current origin, and returns the one that was.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn make_current(self) -> Self {
-        CURRENT.replace(self)
+        let Context { label, owner } = self.context;
+        let context = Context { label: LABEL.replace(label), owner: OWNER.replace(owner) };
+        Self { kind: KIND.replace(self.kind), site: SITE.replace(self.site), context }
     }
 }
 

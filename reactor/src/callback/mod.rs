@@ -118,38 +118,47 @@ struct Caller {
     own_time: Option<u64>,
 }
 
-impl Loop {
-    /// Only the call itself is generic, so that every callback shares one copy of the bookkeeping.
+impl Origin {
+    /// Runs `callback` now, as a callback of this origin: it is timed, and its error or panic is
+    /// reported. Ticks and microtasks drain after it, unless another callback is the caller.
     #[inline(always)]
-    pub(crate) fn call(&self, origin: Origin, callback: impl FnOnce() -> Result<()>) {
-        let caller = self.enter(origin);
-        let result = panics::catch(callback);
-        self.leave(&caller, result);
+    pub fn call<O: Outcome>(self, callback: impl FnOnce() -> O) {
+        let Some(own_time) = Loop::try_with(|this| this.suspend_caller(self)) else { return };
+        let caller = Caller { origin: self.make_current(), own_time };
+        caller.resume(panics::catch(|| callback().into_result()));
     }
+}
 
-    #[inline(always)]
-    pub(crate) fn call_queued(&self, mut callback: Callback) {
-        self.call(callback.origin, || callback.work.call(()));
-    }
-
-    #[inline]
-    fn enter(&self, origin: Origin) -> Caller {
-        let is_loop = self.callbacks.between.replace(false);
-        let own_time = (!is_loop).then(|| self.meter.suspend());
-        self.meter.enter(origin);
-        Caller { origin: origin.make_current(), own_time }
-    }
-
+impl Caller {
+    /// It is not generic, so that every callback shares one copy of it.
     #[inline(never)]
-    fn leave(&self, caller: &Caller, result: Result<()>) {
-        self.conclude(caller.origin, result);
-        match caller.own_time {
-            Some(own_time) => self.meter.resume(own_time),
-            None => {
-                self.callbacks.between.set(true);
-                self.drain();
+    fn resume(&self, result: Result<()>) {
+        Loop::with(|this| {
+            this.conclude(self.origin, result);
+            match self.own_time {
+                Some(own_time) => this.meter.resume(own_time),
+                None => {
+                    this.callbacks.between.set(true);
+                    this.drain();
+                }
             }
-        }
+        });
+    }
+}
+
+impl Callback {
+    #[inline(always)]
+    pub fn run(mut self) {
+        self.origin.call(|| self.work.call(()));
+    }
+}
+
+impl Loop {
+    #[inline(always)]
+    fn suspend_caller(&self, callee: Origin) -> Option<u64> {
+        let own_time = (!self.callbacks.between.replace(false)).then(|| self.meter.suspend());
+        self.meter.enter(callee);
+        own_time
     }
 
     /// Runs `work` under `origin`, with no drain, and returns its own time in nanoseconds.

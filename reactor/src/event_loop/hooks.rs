@@ -74,7 +74,7 @@ impl Loop {
         }
         let batch = list.0.borrow().clone();
         for hook in batch.into_iter().filter(|hook| !hook.0.callback.is_stopped()) {
-            self.call(hook.0.origin, move || hook.0.callback.call(|callback| callback(&hook)));
+            hook.0.origin.call(move || hook.0.callback.call(|callback| callback(&hook)));
         }
     }
 }

@@ -29,7 +29,7 @@ impl Loop {
             let next = queue.borrow_mut().pop_front().flatten();
             first_serial.update(|serial| serial + 1);
             if let Some(callback) = next {
-                self.call_queued(callback);
+                callback.run();
             }
         }
     }

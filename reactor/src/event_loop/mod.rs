@@ -121,7 +121,7 @@ impl Loop {
 
     fn run_closing(&self) {
         if !self.closing.borrow().is_empty() {
-            self.closing.take().into_iter().rev().for_each(|callback| self.call_queued(callback));
+            self.closing.take().into_iter().rev().for_each(Callback::run);
         }
     }
 

@@ -64,7 +64,7 @@ impl Mailbox {
 
 /// A promise of any type, waiting for its value from another thread.
 pub(crate) trait Promised {
-    fn deliver(self: Rc<Self>, event_loop: &Loop, value: Result<Box<dyn Any + Send>>);
+    fn deliver(self: Rc<Self>, value: Result<Box<dyn Any + Send>>);
 }
 
 #[derive(Default)]
@@ -122,11 +122,11 @@ impl Loop {
         for message in batch.drain(..) {
             match message {
                 Message::Call(site, mut callback) => {
-                    self.call(Origin { site, ..Origin::detached(Kind::Remote) }, || callback.call())
+                    Origin { site, ..Origin::detached(Kind::Remote) }.call(|| callback.call())
                 }
                 Message::Settle(key, value) => {
                     let promise = remotes.promised.borrow_mut().remove(key);
-                    promise.expect("a settler sends once").deliver(self, value);
+                    promise.expect("a settler sends once").deliver(value);
                 }
                 Message::Wake(task) => self.wake_task_from_afar(task),
                 Message::RemoteDropped => remotes.handles.update(|count| count - 1),

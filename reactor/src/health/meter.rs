@@ -75,7 +75,7 @@ impl Meter {
     /// so each costs one reading.
     #[inline]
     pub fn lap(&self) -> u64 {
-        let elapsed = self.suspend();
+        let elapsed = self.take_own_time();
         if elapsed > self.unremarkable.get() {
             self.note(Origin::current(), elapsed);
         }
@@ -83,8 +83,13 @@ impl Meter {
     }
 
     /// Gives the running callback's own time so far, for `resume` once a nested one is over.
-    #[inline]
+    #[inline(never)]
     pub fn suspend(&self) -> u64 {
+        self.take_own_time()
+    }
+
+    #[inline(always)]
+    fn take_own_time(&self) -> u64 {
         let (beacon, now) = (&self.shared.beacon, real_nanos());
         let elapsed = now - beacon.mark() + beacon.carried();
         beacon.set_carried(0);

@@ -19,10 +19,12 @@
 mod beacon;
 mod histogram;
 pub(crate) mod meter;
+mod recent;
 mod stall;
 mod watchdog;
 
-pub use histogram::{Buckets, Counter, Histogram, Quantiles, Recent};
+pub use histogram::{Buckets, Counter, Histogram};
+pub use recent::{Quantiles, Recent};
 pub use stall::{CallbackTime, OngoingStall, Stall};
 
 use crate::event_loop::Loop;
@@ -135,7 +137,7 @@ struct Shared {
 #[derive(Default)]
 struct Ledger {
     iterations: Histogram,
-    recent: Recent,
+    recent: recent::Windows,
     phases: [u64; 7],
     callbacks: u64,
     handles: Handles,
@@ -201,7 +203,7 @@ impl Health {
         let ledger = lock(&self.0.ledger);
         Snapshot {
             iterations: ledger.iterations.buckets(),
-            recent: ledger.recent.quantiles(),
+            recent: ledger.recent.quantiles_at(real_nanos()),
             slow_iterations: ledger.slow_iterations,
             stalled: ledger.stalled,
             slow_callbacks: ledger.slow_callbacks.clone(),

@@ -115,14 +115,11 @@ impl Socket {
     ///
     /// # Panics
     /// Under TLS, if `buffer` could not hold a record. That of [`with_read_buffer`] can.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
         #[cfg(feature = "tls")]
-        if let Some(tls) = &mut self.tls {
-            let is_plain = |error: &io::Error| error.kind() == io::ErrorKind::Unsupported;
-            let result = tls.read(&mut self.wire, buffer);
-            self.tls.take_if(|_| result.as_ref().is_err_and(is_plain));
-            return result;
+        if !self.is_plain() {
+            return self.read_tls(buffer);
         }
         self.wire.read(buffer)
     }
@@ -198,6 +195,14 @@ impl Socket {
     #[inline]
     pub fn tls(&self) -> Option<&rustls::Connection> {
         self.tls.as_ref().map(|tls| &tls.session)
+    }
+
+    #[inline(never)]
+    fn read_tls(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
+        let result = self.tls.as_mut().map_or(Ok(None), |tls| tls.read(&mut self.wire, buffer));
+        let is_plain = |error: &io::Error| error.kind() == io::ErrorKind::Unsupported;
+        self.tls.take_if(|_| result.as_ref().is_err_and(is_plain));
+        result
     }
 
     fn finish_tls(&mut self) -> io::Result<()> {

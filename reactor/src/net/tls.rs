@@ -26,7 +26,6 @@ impl Tls {
         Self { session, owed: 0, has_heard: false, is_ending: false, has_ended: false }
     }
 
-    #[inline(never)]
     pub fn read(&mut self, wire: &mut Wire, buffer: &mut [u8]) -> io::Result<Option<usize>> {
         if self.has_ended {
             return Ok(Some(0));

@@ -2,7 +2,7 @@
 
 use crate::event_loop::poller::Readiness;
 use rustix::buffer::spare_capacity;
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send, sendmsg};
 use std::io::{self, IoSlice};
 
@@ -19,7 +19,7 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
         self.receive(buffer.len(), |socket| Ok(recv(socket, &mut *buffer, RecvFlags::empty())?.0))
     }
@@ -30,7 +30,7 @@ impl Wire {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(
         &mut self,
         room: usize,
@@ -52,10 +52,10 @@ impl Wire {
             return Ok(0);
         }
         let flags = SEND_FLAGS[usize::from(is_last)];
-        let count = attempt(|| match slices {
-            [only] => send(&self.socket, only, flags),
-            _ => sendmsg(&self.socket, slices, &mut Default::default(), flags),
-        })?;
+        let count = match slices {
+            [only] => attempt(|| send(&self.socket, only, flags))?,
+            _ => attempt(|| sendmsg(&self.socket, slices, &mut Default::default(), flags))?,
+        };
         self.state.writable = count == Some(length(slices));
         Ok(count.unwrap_or(0))
     }
@@ -81,12 +81,16 @@ pub(super) fn length(slices: &[IoSlice<'_>]) -> usize {
     slices.iter().map(|slice| slice.len()).sum()
 }
 
-/// Calls go through rustix, since libc's wrappers add two locked instructions to each.
-#[inline]
-fn attempt(call: impl FnMut() -> Result<usize, Errno>) -> io::Result<Option<usize>> {
-    match retry_on_intr(call) {
-        Ok(count) => Ok(Some(count)),
-        Err(Errno::WOULDBLOCK) => Ok(None),
-        Err(error) => Err(error.into()),
+/// Calls go through rustix, since libc's wrappers add two locked instructions to each. All is inlined,
+/// since the first returns after a system call are mispredicted.
+#[inline(always)]
+fn attempt(mut call: impl FnMut() -> Result<usize, Errno>) -> io::Result<Option<usize>> {
+    loop {
+        match call() {
+            Ok(count) => return Ok(Some(count)),
+            Err(Errno::WOULDBLOCK) => return Ok(None),
+            Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
     }
 }

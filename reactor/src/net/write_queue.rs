@@ -83,17 +83,30 @@ impl WriteQueue {
     #[inline(always)]
     pub fn flush(&mut self, socket: &mut Socket, is_last: bool) -> io::Result<usize> {
         let before = self.len();
-        while !self.is_empty() && socket.is_writable() {
-            let sent = match self.sealed.is_empty() {
-                true => socket.write(&[IoSlice::new(&self.tail[self.tail_sent..])], is_last)?,
-                false if self.sealed.len() == 1 && self.tail.is_empty() => {
-                    socket.write(&[IoSlice::new(&self.sealed[0])], is_last)?
+        // The usual queue is a tail that one write takes.
+        if self.sealed.is_empty() && self.tail_sent == 0 && before > 0 && socket.is_writable() {
+            match socket.write(&[IoSlice::new(&self.tail)], is_last)? {
+                sent if sent == before => {
+                    self.tail.clear();
+                    return Ok(sent);
                 }
-                false => self.write_chunks(socket, is_last)?,
+                sent => self.tail_sent = sent,
+            }
+        }
+        self.flush_chunks(socket, is_last).map(|()| before - self.len())
+    }
+
+    fn flush_chunks(&mut self, socket: &mut Socket, is_last: bool) -> io::Result<()> {
+        while !self.is_empty() && socket.is_writable() {
+            let sent = match self.sealed.front() {
+                Some(only) if only.len() == self.len() => {
+                    socket.write(&[IoSlice::new(only)], is_last)?
+                }
+                _ => self.write_chunks(socket, is_last)?,
             };
             self.advance(sent);
         }
-        Ok(before - self.len())
+        Ok(())
     }
 
     #[inline(never)]

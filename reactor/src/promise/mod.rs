@@ -236,19 +236,19 @@ impl<T: 'static> Shared<T> {
 }
 
 impl<T: 'static> Promised for Shared<T> {
-    fn deliver(self: Rc<Self>, event_loop: &Loop, value: Result<Box<dyn Any + Send>>) {
+    fn deliver(self: Rc<Self>, value: Result<Box<dyn Any + Send>>) {
         let result =
             value.map(|value| *value.downcast().expect("a settler has its promise's type"));
         if !self.is_wanted() {
             // Nobody waits, but the value's destructor is a user's code too.
-            event_loop.call(self.origin.get(), move || {
+            self.origin.get().call(move || {
                 self.settle(result);
                 drop(self);
                 Ok(())
             });
         } else if self.settle(result) {
             // Not as a microtask: Node runs a completion's ticks ahead of its microtasks.
-            event_loop.call(self.origin.get(), || self.react());
+            self.origin.get().call(|| self.react());
         }
     }
 }

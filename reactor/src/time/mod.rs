@@ -22,14 +22,14 @@ impl Time {
     /// Reads the clock.
     #[inline]
     pub fn now() -> Self {
-        test_clock::adjust(real_nanos)
+        test_clock::adjust(real_nanos())
     }
 
     /// The latest reading of the clock, which the loop takes when poll returns and after every
     /// callback. It costs next to nothing.
     #[inline]
     pub fn recent() -> Self {
-        test_clock::adjust(latest_nanos)
+        test_clock::adjust(latest_nanos())
     }
 
     /// The time from `earlier` to this moment, or zero.

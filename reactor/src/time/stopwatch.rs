@@ -11,18 +11,31 @@ static START: LazyLock<(quanta::Clock, Instant)> =
     LazyLock::new(|| (quanta::Clock::new(), Instant::now()));
 
 thread_local! {
-    /// The counter and the time when the stopwatch was last set.
-    static SET_AT: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
+    static SETTING: Cell<Setting> = const { Cell::new(Setting { count: 0, time: 0, tick: 0, good_for: 0 }) };
     static LATEST: Cell<u64> = const { Cell::new(0) };
+}
+
+/// The counter and the time when the stopwatch was last set.
+#[derive(Clone, Copy)]
+struct Setting {
+    count: u64,
+    time: u64,
+    /// Nanoseconds in 2³² ticks.
+    tick: u64,
+    /// The ticks until it is set again.
+    good_for: u64,
 }
 
 /// Nanoseconds since the process first asked, whatever a test clock says. It never goes back.
 #[inline]
 pub(crate) fn real_nanos() -> u64 {
-    let counter = &START.0;
-    let (count, (set_count, set_time)) = (counter.raw(), SET_AT.get());
-    let since = counter.delta_as_nanos(set_count, count);
-    let now = if since < SET_EVERY && count >= set_count { set_time + since } else { set() };
+    let (count, setting) = (START.0.raw(), SETTING.get());
+    let ticks = count.wrapping_sub(setting.count);
+    let now = if ticks < setting.good_for {
+        setting.time + ((ticks * setting.tick) >> 32)
+    } else {
+        set()
+    };
     LATEST.set(LATEST.get().max(now));
     LATEST.get()
 }
@@ -30,9 +43,10 @@ pub(crate) fn real_nanos() -> u64 {
 #[cold]
 fn set() -> u64 {
     let (counter, start) = &*START;
-    let now = super::nanos(start.elapsed());
-    SET_AT.set((counter.raw(), now));
-    now
+    let tick = counter.delta_as_nanos(0, 1 << 32).max(1);
+    let time = super::nanos(start.elapsed());
+    SETTING.set(Setting { count: counter.raw(), time, tick, good_for: (SET_EVERY << 32) / tick });
+    time
 }
 
 /// This thread's latest reading.

@@ -9,22 +9,25 @@ use std::time::Duration;
 const TURNS_PER_MOMENT: u32 = 1000;
 
 thread_local! {
-    static FROZEN_AT: Cell<Option<Time>> = const { Cell::new(None) };
-    /// How far past test clocks have put this thread ahead, so that time never goes back.
+    /// All ones while real time counts, and zero while the clock is held. This spares a branch.
+    static RUNNING: Cell<u64> = const { Cell::new(u64::MAX) };
+    /// The time while the clock is held. Otherwise it is how far test clocks have put this thread
+    /// ahead, so that time never goes back.
     static LEAD: Cell<u64> = const { Cell::new(0) };
 }
 
 #[inline]
-pub(super) fn adjust(real: impl FnOnce() -> u64) -> Time {
-    FROZEN_AT.get().unwrap_or_else(|| Time(real().saturating_add(LEAD.get())))
+pub(super) fn adjust(real: u64) -> Time {
+    Time((real & RUNNING.get()).saturating_add(LEAD.get()))
 }
 
 pub(crate) fn is_frozen() -> bool {
-    FROZEN_AT.get().is_some()
+    RUNNING.get() == 0
 }
 
+/// Moves a clock that is held.
 pub(crate) fn skip(duration: Duration) {
-    FROZEN_AT.set(FROZEN_AT.get().map(|now| now + duration));
+    LEAD.set((Time(LEAD.get()) + duration).0);
 }
 
 /// Holds this thread's clock still until it is dropped.
@@ -56,7 +59,8 @@ impl TestClock {
     #[must_use = "the clock runs again when this is dropped"]
     pub fn start() -> Self {
         assert!(!is_frozen(), "this thread already has a TestClock: use that one");
-        FROZEN_AT.set(Some(Time::now()));
+        LEAD.set(Time::now().0);
+        RUNNING.set(0);
         Self(PhantomData)
     }
 
@@ -92,8 +96,7 @@ impl TestClock {
 
 impl Drop for TestClock {
     fn drop(&mut self) {
-        if let Some(now) = FROZEN_AT.take() {
-            LEAD.set(now.0.saturating_sub(real_nanos()));
-        }
+        LEAD.set(LEAD.get().saturating_sub(real_nanos()));
+        RUNNING.set(u64::MAX);
     }
 }

@@ -124,8 +124,8 @@ impl Loop {
         while let Some((alarm, origin, action)) = take_due() {
             self.meter.timer_fired(Time::recent().nanos_since(alarm.deadline));
             match action {
-                Action::Once(mut callback) => self.call(origin, || callback.call(())),
-                Action::Repeat(callback) => self.call(origin, || self.beat(alarm, callback)),
+                Action::Once(mut callback) => origin.call(|| callback.call(())),
+                Action::Repeat(callback) => origin.call(|| self.beat(alarm, callback)),
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Loop health as JSON. Times are in seconds.
 
 use crate::health::{CallbackTime, Phase, Quantiles, Stall};
-use crate::lock;
+
 use crate::metrics::{Fleet, LoopStats};
 use crate::pool::JobKind;
 use serde_json::{Value, json};
@@ -69,7 +69,7 @@ fn one_loop(stats: &LoopStats) -> Value {
     let history = stats.health.history().into_iter().map(|second| {
         json!({ "age": second.age, "longest": second.longest.as_secs_f64(), "phases": seconds(second.phases) })
     });
-    let Quantiles { p50, p99, .. } = lock(&stats.recent_durations).quantiles();
+    let Quantiles { p50, p99, .. } = stats.recent_durations.quantiles();
     json!({
         "threshold": stats.health.threshold().as_secs_f64(),
         "slow": stats.health.snapshot().slow_iterations,

@@ -72,7 +72,7 @@ impl Plan {
             request.header("content-length").and_then(|length| length.parse().ok());
         let has_body =
             self.stated_length.map_or(request.header("transfer-encoding").is_some(), |n| n > 0);
-        self.body = match request.route.streams_body && has_body {
+        self.body = match request.route_info().streams_body && has_body {
             true => Outgoing::Stream(Some(request.stream())),
             false => Outgoing::Whole(request.bytes()),
         };

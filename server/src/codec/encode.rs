@@ -7,14 +7,16 @@ use std::time::SystemTime;
 pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 pub const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
 
-/// The `Date` field, formatted.
-pub struct DateLine([u8; 37]);
+const OK: &str = "HTTP/1.1 200 OK\r\n";
+
+/// The `Date` field, formatted, behind the usual status line so that both take one copy.
+pub struct DateLine([u8; OK.len() + 37]);
 
 impl DateLine {
     pub fn new(now: SystemTime) -> Self {
-        let mut line = [0; 37];
+        let mut line = [0; _];
         let date = httpdate::HttpDate::from(now.max(SystemTime::UNIX_EPOCH));
-        write!(&mut line[..], "date: {date}\r\n").expect("an HTTP date has a fixed length");
+        write!(&mut line[..], "{OK}date: {date}\r\n").expect("an HTTP date has a fixed length");
         Self(line)
     }
 }
@@ -38,21 +40,15 @@ pub struct ResponseHead<'a> {
 }
 
 impl ResponseHead<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, out: &mut Vec<u8>) {
         match self.status {
-            200 => out.extend_from_slice(b"HTTP/1.1 200 OK\r\n"),
-            status => {
-                let mut digits = itoa::Buffer::new();
-                for piece in ["HTTP/1.1 ", digits.format(status), " ", reason(status), "\r\n"] {
-                    out.extend_from_slice(piece.as_bytes());
-                }
-            }
+            200 => out.extend_from_slice(&self.date.0),
+            status => encode_start(status, self.date, out),
         }
         for lines in self.fields.into_iter().filter(|lines| !lines.is_empty()) {
             out.extend_from_slice(lines);
         }
-        out.extend_from_slice(&self.date.0);
         match self.persistence {
             Persistence::Implied => {}
             Persistence::KeepAlive => out.extend_from_slice(b"connection: keep-alive\r\n"),
@@ -60,6 +56,13 @@ impl ResponseHead<'_> {
         }
         encode_framing(self.framing, out);
     }
+}
+
+fn encode_start(status: u16, date: &DateLine, out: &mut Vec<u8>) {
+    for piece in ["HTTP/1.1 ", itoa::Buffer::new().format(status), " ", reason(status), "\r\n"] {
+        out.extend_from_slice(piece.as_bytes());
+    }
+    out.extend_from_slice(&date.0[OK.len()..]);
 }
 
 #[cfg(feature = "client")]

@@ -60,7 +60,7 @@ pub struct Target {
 }
 
 impl Target {
-    #[inline]
+    #[inline(always)]
     fn parse(target: &str, method: Method) -> Result<Self, Refusal> {
         let path_start = match target.as_bytes() {
             [b'/', ..] => 0,
@@ -164,30 +164,30 @@ impl HeadDecoder {
         space: &'s mut FieldSpace<'b>,
         size_limit: usize,
     ) -> Result<Option<Head<'s>>, Refusal> {
-        self.search(input, size_limit, |input| {
-            let mut parsed = httparse::Request::new(&mut []);
-            match parsed.parse_with_uninit_headers(input, space).map_err(refusal)? {
-                Status::Complete(length) => judge(parsed, length).map(Some),
-                Status::Partial => Ok(None),
-            }
-        })
+        let mut parsed = httparse::Request::new(&mut []);
+        let length = self.search(input, size_limit, |input| {
+            parsed.parse_with_uninit_headers(input, space).map_err(refusal)
+        });
+        let Some(length) = length? else { return Ok(None) };
+        judge(parsed, length).map(Some)
     }
 
+    /// The length of the head at the front of `input`, if it is all there.
     #[inline(always)]
-    pub(super) fn search<'b, H>(
+    pub(super) fn search<'b>(
         &mut self,
         input: &'b [u8],
         size_limit: usize,
-        parse: impl FnOnce(&'b [u8]) -> Result<Option<H>, Refusal>,
-    ) -> Result<Option<H>, Refusal> {
+        parse: impl FnOnce(&'b [u8]) -> Result<Status<usize>, Refusal>,
+    ) -> Result<Option<usize>, Refusal> {
         let room = size_limit.saturating_sub(self.skipped);
         let input = &input[..input.len().min(room)];
         // httparse starts from the beginning each time, so it gets a second try only at the end.
         let may_have_ended =
             self.searched == 0 || has_empty_line(&input[self.searched.saturating_sub(2)..]);
-        if may_have_ended && let Some(head) = parse(input)? {
+        if may_have_ended && let Status::Complete(length) = parse(input)? {
             *self = Self::default();
-            return Ok(Some(head));
+            return Ok(Some(length));
         }
         if input.len() == room {
             let in_target = !input.is_empty() && !input.contains(&b'\n');
@@ -198,6 +198,7 @@ impl HeadDecoder {
     }
 }
 
+#[cold]
 fn has_empty_line(input: &[u8]) -> bool {
     memchr::memchr_iter(b'\n', input)
         .any(|end| matches!(input[end + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))

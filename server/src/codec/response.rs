@@ -3,7 +3,7 @@
 
 use super::body::FramingFields;
 use super::{FieldSpace, Framing, HeadDecoder, Method, Refusal, list};
-use httparse::{Header, Status};
+use httparse::Header;
 
 pub struct ReceivedHead<'a> {
     pub length: usize,
@@ -23,23 +23,24 @@ impl HeadDecoder {
         size_limit: usize,
         method: Method,
     ) -> Result<Option<ReceivedHead<'s>>, Refusal> {
-        let head = self.search(input, size_limit, |input| {
-            let mut parsed = httparse::Response::new(&mut []);
-            let mut config = httparse::ParserConfig::default();
-            config
-                .allow_multiple_spaces_in_response_status_delimiters(true)
-                .allow_spaces_after_header_name_in_responses(true)
-                .allow_obsolete_multiline_headers_in_responses(true);
-            match config.parse_response_with_uninit_headers(&mut parsed, input, space) {
-                Ok(Status::Complete(length)) => judge(parsed, length, method).map(Some),
-                Ok(Status::Partial) => Ok(None),
-                Err(httparse::Error::Version) => {
-                    Err(Refusal::Malformed("the answer is not HTTP/1"))
+        let (mut parsed, mut config) =
+            (httparse::Response::new(&mut []), httparse::ParserConfig::default());
+        config
+            .allow_multiple_spaces_in_response_status_delimiters(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true);
+        let length = self.search(input, size_limit, |input| {
+            config.parse_response_with_uninit_headers(&mut parsed, input, space).map_err(|error| {
+                match error {
+                    httparse::Error::Version => Refusal::Malformed("the answer is not HTTP/1"),
+                    error => super::head::refusal(error),
                 }
-                Err(error) => Err(super::head::refusal(error)),
-            }
+            })
         });
-        head.map_err(|why| if why == Refusal::TargetTooLong { Refusal::HeadTooLarge } else { why })
+        match length {
+            Err(Refusal::TargetTooLong) => Err(Refusal::HeadTooLarge),
+            length => length?.map(|length| judge(parsed, length, method)).transpose(),
+        }
     }
 }
 

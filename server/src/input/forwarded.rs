@@ -36,7 +36,7 @@ impl Request<'_> {
     pub fn scheme(&self) -> &'static str {
         match self.client().scheme {
             Some(scheme) if scheme.eq_ignore_ascii_case("https") => "https",
-            None if self.peer.has_tls => "https",
+            None if self.peer().has_tls => "https",
             _ => "http",
         }
     }
@@ -45,7 +45,7 @@ impl Request<'_> {
     fn client(&self) -> Hop<'_> {
         let trusted = |address: IpAddr| {
             let covers = |(range, _): &&(IpNet, _)| range.contains(&address);
-            self.route.trusted_proxies.iter().find(covers).map(|&(_, headers)| headers)
+            self.route_info().trusted_proxies.iter().find(covers).map(|&(_, headers)| headers)
         };
         let mut client = Hop { address: self.peer_addr().map(|peer| peer.ip()), scheme: None };
         let mut hops = match trusted(client.address.unwrap_or(Ipv4Addr::LOCALHOST.into())) {

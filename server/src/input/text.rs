@@ -27,7 +27,7 @@ impl Request<'_> {
     /// The body, if it is all here and is as the client wrote it.
     #[track_caller]
     pub(super) fn plain_body(&self) -> Result<&[u8]> {
-        if self.route.streams_body {
+        if self.route_info().streams_body {
             return Err(Error::new("this route streams its body: read it with `req.stream()`"));
         }
         self.check_not_compressed().map(|()| self.body())

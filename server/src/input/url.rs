@@ -23,12 +23,13 @@ impl Request<'_> {
     /// do not join it to a path unchecked.
     #[track_caller]
     pub fn param_str(&self, name: &str) -> Result<Cow<'_, str>> {
-        let Some(index) = self.route.param_names.iter().position(|known| **known == *name) else {
-            let pattern = &self.route.pattern;
+        let Some(index) = self.route_info().param_names.iter().position(|known| **known == *name)
+        else {
+            let pattern = &self.route_info().pattern;
             return Err(Error::new(format!("the route {pattern:?} has no parameter {{{name}}}")));
         };
         // A wildcard that matched nothing has no place in the path.
-        let (start, end) = self.params.get(index).copied().unwrap_or_default();
+        let (start, end) = self.params().get(index).copied().unwrap_or_default();
         let sent = &self.path()[start as usize..end as usize];
         if !sent.bytes().any(|byte| byte == b'%') {
             return Ok(sent.into());

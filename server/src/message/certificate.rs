@@ -11,7 +11,7 @@ impl Request<'_> {
     /// The certificate that the client proved to hold, if [the configuration](crate::Tls::from_config)
     /// asks for one.
     pub fn client_certificate(&self) -> Option<CertificateDer<'static>> {
-        self.exchange.value().map(|ClientCertificate(certificate)| certificate)
+        self.exchange().value().map(|ClientCertificate(certificate)| certificate)
     }
 }
 

@@ -19,6 +19,7 @@ pub(crate) const ABANDONED: u16 = 499;
 
 thread_local! {
     static TABLE: RefCell<Table> = RefCell::default();
+ static GENERATION: Cell<u32> = const { Cell::new(0) };
 }
 
 #[derive(Default)]
@@ -26,7 +27,6 @@ struct Table {
     /// Every exchange there is, so that a callback's context can lead back to one.
     all: Slab<Weak<Exchange>>,
     spare: Vec<Rc<Exchange>>,
-    generation: u32,
 }
 
 named_enum! {
@@ -106,13 +106,19 @@ pub(crate) struct Extras {
 }
 
 impl Exchange {
-    #[inline]
-    pub fn begin() -> Rc<Self> {
+    /// `at_hand` is one that [`end`](Self::end) gave back.
+    #[inline(always)]
+    pub fn begin(at_hand: Option<Rc<Self>>) -> Rc<Self> {
+        let exchange = at_hand.unwrap_or_else(Self::take_spare);
+        GENERATION.set(GENERATION.get().wrapping_add(1).max(1));
+        exchange.generation.set(GENERATION.get());
+        exchange
+    }
+
+    #[inline(never)]
+    fn take_spare() -> Rc<Self> {
         TABLE.with_borrow_mut(|table| {
-            let exchange = table.spare.pop().unwrap_or_else(|| Self::allocate(&mut table.all));
-            table.generation = table.generation.wrapping_add(1).max(1);
-            exchange.generation.set(table.generation);
-            exchange
+            table.spare.pop().unwrap_or_else(|| Self::allocate(&mut table.all))
         })
     }
 
@@ -207,14 +213,19 @@ impl Exchange {
         self.has(|extras| !extras.on_close.is_empty())
     }
 
-    /// Ends the exchange: its close callbacks are queued, and if nothing else holds it, it is kept
+    /// Ends the exchange, and queues its close callbacks. If nothing else holds it, it is given back
     /// for another request.
-    #[inline]
-    pub fn close(self: Rc<Self>, reason: CloseReason) {
+    #[inline(always)]
+    pub fn end(self: Rc<Self>, reason: CloseReason) -> Option<Rc<Self>> {
         if self.has_extras() || Rc::strong_count(&self) > 1 {
             self.close_extras(reason);
         }
-        self.recycle();
+        self.into_spare()
+    }
+
+    /// As [`end`](Self::end), leaving it for any connection's next request.
+    pub fn close(self: Rc<Self>, reason: CloseReason) {
+        Self::keep(self.end(reason));
     }
 
     #[inline(never)]
@@ -243,13 +254,13 @@ impl Exchange {
         reason: CloseReason,
     ) {
         let exchange = self.clone();
-        origin.queue_close(move || callback(reason).map(|()| exchange.recycle()));
+        origin.queue_close(move || callback(reason).map(|()| Self::keep(exchange.into_spare())));
     }
 
     #[inline(always)]
-    fn recycle(self: Rc<Self>) {
+    fn into_spare(self: Rc<Self>) -> Option<Rc<Self>> {
         if Rc::strong_count(&self) > 1 {
-            return;
+            return None;
         }
         self.generation.set(0);
         self.stage.set(Stage::Open);
@@ -258,7 +269,10 @@ impl Exchange {
         if self.has_extras.replace(false) {
             self.extras.take();
         }
-        let mut exchange = Some(self);
+        Some(self)
+    }
+
+    pub fn keep(mut exchange: Option<Rc<Self>>) {
         let _ = TABLE.try_with(|table| {
             let spare = &mut table.borrow_mut().spare;
             spare.extend(exchange.take_if(|_| spare.len() < SPARE_LIMIT));

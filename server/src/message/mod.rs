@@ -26,5 +26,5 @@ pub(crate) use headers::Headers;
 pub(crate) use protocol::{Protocol, Turn};
 pub use reply::Reply;
 pub use request::Request;
-pub(crate) use request::{Params, Peer, RouteInfo};
+pub(crate) use request::{Lent, Params, Peer, RouteInfo};
 pub use response::Response;

@@ -248,7 +248,7 @@ impl Reply {
         self.status = status;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn reset(&mut self) {
         self.headers.clear();
         clear_for_reuse(&mut self.buffer);

@@ -54,122 +54,155 @@ impl Peer {
 /// A request. It borrows the loop's read buffer; to keep it for a later callback, call
 /// [`to_owned`](Self::to_owned).
 pub struct Request<'a> {
-    text: Text<'a>,
-    target: Target,
-    pub(crate) params: Params,
-    body: Payload<'a>,
+    parts: Parts<'a>,
     /// The body in UTF-8, if it came in another encoding.
     #[cfg(feature = "text")]
     pub(crate) transcoded: OnceCell<Box<str>>,
-    pub(crate) peer: Peer,
-    pub(crate) route: Rc<RouteInfo>,
-    pub(crate) exchange: Rc<Exchange>,
 }
 
-enum Text<'a> {
-    Borrowed { method: &'a str, target: &'a str, fields: &'a [httparse::Header<'a>] },
-    Owned(Rc<OwnedText>),
+enum Parts<'a> {
+    Lent(Lent<'a>),
+    Kept(Rc<Kept>),
 }
 
-struct OwnedText {
+/// A request as it lies in the connection's hands.
+#[derive(Clone, Copy)]
+pub(crate) struct Lent<'a> {
+    pub head: &'a Head<'a>,
+    pub params: &'a Params,
+    pub body: &'a [u8],
+    pub peer: &'a Peer,
+    pub route: &'a Rc<RouteInfo>,
+    pub exchange: &'a Rc<Exchange>,
+}
+
+#[derive(Clone)]
+struct Kept {
     method: Box<str>,
-    target: Box<str>,
+    target_text: Box<str>,
+    target: Target,
     headers: Headers,
-}
-
-enum Payload<'a> {
-    Borrowed(&'a [u8]),
-    Owned(Bytes),
+    params: Params,
+    body: Bytes,
+    peer: Peer,
+    route: Rc<RouteInfo>,
+    exchange: Rc<Exchange>,
 }
 
 impl<'a> Request<'a> {
     #[inline(always)]
-    pub(crate) fn new(
-        head: &Head<'a>,
-        body: &'a [u8],
-        params: Params,
-        peer: Peer,
-        route: Rc<RouteInfo>,
-        exchange: Rc<Exchange>,
-    ) -> Self {
-        let Head { method_name: method, target_text: target, fields, .. } = *head;
-        let (text, body) = (Text::Borrowed { method, target, fields }, Payload::Borrowed(body));
-        Self {
-            text,
-            target: head.target,
-            params,
-            body,
-            #[cfg(feature = "text")]
-            transcoded: OnceCell::new(),
-            peer,
-            route,
-            exchange,
-        }
+    pub(crate) fn new(lent: Lent<'a>) -> Self {
+        Self::of(Parts::Lent(lent))
     }
 
-    pub(crate) fn set_body(&mut self, body: Bytes) {
-        self.body = Payload::Owned(body);
+    #[inline(always)]
+    fn of(parts: Parts<'a>) -> Self {
+        Self {
+            parts,
+            #[cfg(feature = "text")]
+            transcoded: OnceCell::new(),
+        }
     }
 
     /// A copy that can move into any callback.
     pub fn to_owned(&self) -> Request<'static> {
-        let text = match self.text {
-            Text::Borrowed { method, target, fields } => Rc::new(OwnedText {
-                method: method.into(),
-                target: target.into(),
-                headers: fields.iter().collect(),
+        Request::of(Parts::Kept(self.keep()))
+    }
+
+    pub(crate) fn with_body(self, body: Bytes) -> Request<'static> {
+        let mut kept = self.keep();
+        drop(self);
+        Rc::make_mut(&mut kept).body = body;
+        Request::of(Parts::Kept(kept))
+    }
+
+    fn keep(&self) -> Rc<Kept> {
+        match self.parts {
+            Parts::Lent(Lent { head, params, body, peer, route, exchange }) => Rc::new(Kept {
+                method: head.method_name.into(),
+                target_text: head.target_text.into(),
+                target: head.target,
+                headers: head.fields.iter().collect(),
+                params: params.clone(),
+                body: Bytes::copy_from_slice(body),
+                peer: *peer,
+                route: route.clone(),
+                exchange: exchange.clone(),
             }),
-            Text::Owned(ref text) => text.clone(),
-        };
-        Request {
-            text: Text::Owned(text),
-            target: self.target,
-            params: self.params.clone(),
-            body: Payload::Owned(self.bytes()),
-            #[cfg(feature = "text")]
-            transcoded: OnceCell::new(),
-            peer: self.peer,
-            route: self.route.clone(),
-            exchange: self.exchange.clone(),
+            Parts::Kept(ref kept) => kept.clone(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn exchange(&self) -> &Rc<Exchange> {
+        match &self.parts {
+            Parts::Lent(lent) => lent.exchange,
+            Parts::Kept(kept) => &kept.exchange,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn route_info(&self) -> &RouteInfo {
+        match &self.parts {
+            Parts::Lent(lent) => lent.route,
+            Parts::Kept(kept) => &kept.route,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn params(&self) -> &Params {
+        match &self.parts {
+            Parts::Lent(lent) => lent.params,
+            Parts::Kept(kept) => &kept.params,
+        }
+    }
+
+    pub(crate) fn peer(&self) -> Peer {
+        match &self.parts {
+            Parts::Lent(lent) => *lent.peer,
+            Parts::Kept(kept) => kept.peer,
+        }
+    }
+
+    #[inline]
+    fn target(&self) -> (Target, &str) {
+        match &self.parts {
+            Parts::Lent(lent) => (lent.head.target, lent.head.target_text),
+            Parts::Kept(kept) => (kept.target, &kept.target_text),
         }
     }
 
     /// The method, such as `GET`.
     pub fn method(&self) -> &str {
-        match &self.text {
-            Text::Borrowed { method, .. } => method,
-            Text::Owned(text) => &text.method,
-        }
-    }
-
-    #[inline]
-    fn target_text(&self) -> &str {
-        match &self.text {
-            Text::Borrowed { target, .. } => target,
-            Text::Owned(text) => &text.target,
+        match &self.parts {
+            Parts::Lent(lent) => lent.head.method_name,
+            Parts::Kept(kept) => &kept.method,
         }
     }
 
     /// The path as it was sent, not percent-decoded.
     #[inline]
     pub fn path(&self) -> &str {
-        self.target.path(self.target_text())
+        let (target, text) = self.target();
+        target.path(text)
     }
 
     /// What follows the `?`, as it was sent.
     #[inline]
     pub fn query_string(&self) -> Option<&str> {
-        self.target.query(self.target_text())
+        let (target, text) = self.target();
+        target.query(text)
     }
 
     /// The host that the client asked for, with its port if it gave one.
     pub fn host(&self) -> Option<&str> {
-        self.target.authority(self.target_text()).or_else(|| self.header("host"))
+        let (target, text) = self.target();
+        target.authority(text).or_else(|| self.header("host"))
     }
 
     /// The pattern of the route that matched; `None` for a fallback or a 404.
     pub fn route(&self) -> Option<&str> {
-        Some(&*self.route.pattern).filter(|pattern| !pattern.is_empty())
+        Some(&*self.route_info().pattern).filter(|pattern| !pattern.is_empty())
     }
 
     /// The first value of a header, whose name may be in any case. A value that is not UTF-8 can be
@@ -196,9 +229,9 @@ impl<'a> Request<'a> {
 
     /// Every header's name and value, in the order sent. Compare names without regard to case.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        let (borrowed, owned) = match &self.text {
-            Text::Borrowed { fields, .. } => (*fields, None),
-            Text::Owned(text) => (&[][..], Some(&text.headers)),
+        let (borrowed, owned) = match &self.parts {
+            Parts::Lent(lent) => (lent.head.fields, None),
+            Parts::Kept(kept) => (&[][..], Some(&kept.headers)),
         };
         let borrowed = borrowed.iter().map(|field| (field.name, field.value));
         borrowed.chain(owned.into_iter().flat_map(Headers::iter))
@@ -207,17 +240,17 @@ impl<'a> Request<'a> {
     /// The body. It is empty on a route that [streams](crate::Route::stream_body) its body.
     #[inline]
     pub fn body(&self) -> &[u8] {
-        match &self.body {
-            Payload::Borrowed(body) => body,
-            Payload::Owned(body) => body,
+        match &self.parts {
+            Parts::Lent(lent) => lent.body,
+            Parts::Kept(kept) => &kept.body,
         }
     }
 
     /// The body, to keep. A large one is shared rather than copied.
     pub fn bytes(&self) -> Bytes {
-        match &self.body {
-            Payload::Borrowed(body) => Bytes::copy_from_slice(body),
-            Payload::Owned(body) => body.clone(),
+        match &self.parts {
+            Parts::Lent(lent) => Bytes::copy_from_slice(lent.body),
+            Parts::Kept(kept) => kept.body.clone(),
         }
     }
 
@@ -228,12 +261,12 @@ impl<'a> Request<'a> {
     /// limit, the stream fails and the client is told why.
     #[track_caller]
     pub fn stream(&self) -> Reader {
-        if !self.route.streams_body {
+        if !self.route_info().streams_body {
             return self.bytes().into();
         }
         // The client may be waiting for a 100 Continue.
-        self.exchange.wake();
-        if let Some(body) = self.exchange.extras().body.take() {
+        self.exchange().wake();
+        if let Some(body) = self.exchange().extras().body.take() {
             return body;
         }
         let (writer, reader) = crate::stream::pipe();
@@ -249,7 +282,7 @@ impl<'a> Request<'a> {
 
     /// Attaches a value for later middleware and the handler, in place of any of the same type.
     pub fn attach<T: Clone + 'static>(&self, value: T) {
-        self.exchange.attach(value);
+        self.exchange().attach(value);
     }
 
     /// A clone of the value of this type that was [attached](Self::attach).
@@ -258,7 +291,7 @@ impl<'a> Request<'a> {
     /// A 500 that names the type, if none was.
     #[track_caller]
     pub fn attached<T: Clone + 'static>(&self) -> Result<T> {
-        let Some(value) = self.exchange.value() else {
+        let Some(value) = self.exchange().value() else {
             let name = std::any::type_name::<T>();
             return Err(Error::new(format!(
                 "no {name} is attached: wrap the route in what adds it"
@@ -269,6 +302,6 @@ impl<'a> Request<'a> {
 
     /// The address of the connection's other end, which may be a proxy; `None` on a Unix socket.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        self.peer.address()
+        self.peer().address()
     }
 }

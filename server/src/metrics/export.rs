@@ -3,7 +3,7 @@
 use super::text::{Labels, Page};
 use super::{Ending, Fleet, Limit, LoopStats, RouteStats};
 use crate::health::{Counter, OngoingStall, Phase, Place, Snapshot};
-use crate::lock;
+
 use crate::pool::{JobKind, JobStats, Pool};
 use std::sync::Arc;
 
@@ -116,7 +116,7 @@ fn http(mut each: Each<Reading>) {
             page.durations(labels, &route.durations.buckets());
         });
     each.metric("gauge", "rondel_http_recent_request_seconds", "Request time over the last minute.",
-        |page, it| page.quantiles(&it.labels, lock(&it.stats.recent_durations).quantiles()));
+        |page, it| page.quantiles(&it.labels, it.stats.recent_durations.quantiles()));
     each.metric("gauge", "rondel_http_requests_in_flight", "Requests whose answer has not begun.",
         |page, it| page.sample(&it.labels, it.stats.in_flight()));
     each.metric("counter", "rondel_http_received_bytes_total", "Bytes read from clients.",

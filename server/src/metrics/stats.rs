@@ -74,7 +74,7 @@ pub(crate) struct LoopStats {
     pub connections_opened: Counter,
     pub connections_closed: [Counter; Ending::NAMES.len()],
     pub limits_fired: [Counter; Limit::NAMES.len()],
-    pub recent_durations: Mutex<Recent>,
+    pub recent_durations: Recent,
     routes: Mutex<HashMap<&'static str, Arc<RouteStats>>>,
 }
 
@@ -91,7 +91,7 @@ impl LoopStats {
                 connections_opened: Counter::default(),
                 connections_closed: Default::default(),
                 limits_fired: Default::default(),
-                recent_durations: Mutex::default(),
+                recent_durations: Recent::default(),
                 routes: Mutex::default(),
             });
         }
@@ -157,9 +157,15 @@ pub(crate) struct Outcome {
 }
 
 impl RouteStats {
-    #[inline]
+    #[inline(always)]
     pub fn record(&self, method: Method, status: u16, nanos: u64) {
         self.durations.record(nanos);
+        let first = self.outcomes.get().filter(|it| (it.method, it.status) == (method, status));
+        first.map_or_else(|| self.outcome(method, status), Box::as_ref).count.add(1);
+    }
+
+    #[inline(never)]
+    fn outcome(&self, method: Method, status: u16) -> &Outcome {
         let new = || {
             Box::new(Outcome { method, status, count: Counter::default(), next: OnceLock::new() })
         };
@@ -167,7 +173,7 @@ impl RouteStats {
         while (outcome.method, outcome.status) != (method, status) {
             outcome = outcome.next.get_or_init(new);
         }
-        outcome.count.add(1);
+        outcome
     }
 
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {

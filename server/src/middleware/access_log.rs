@@ -31,7 +31,7 @@ pub fn access_log(
         line.field("method", req.method());
         line.field("path", req.path());
 
-        let (sink, exchange) = (sink.clone(), req.exchange.clone());
+        let (sink, exchange) = (sink.clone(), req.exchange().clone());
         res.on_close(move |reason: CloseReason| {
             let (status, bytes) = exchange.sent();
             line.field("status", &status);

@@ -21,7 +21,7 @@ pub fn shed_load(
 ) -> impl Fn(&Request, Response, Next) -> Result<()> {
     let stats = LoopStats::current();
     move |req, res, next| {
-        let limit = if req.route.is_essential {
+        let limit = if req.route_info().is_essential {
             None
         } else if health::lag() > lag {
             Some(Limit::Lag)

@@ -29,15 +29,15 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    #[inline]
+    #[inline(always)]
     pub fn run(self: &Rc<Self>, request: &Request) {
-        self.run_from(0, request, Response::new(request.exchange.clone()));
+        self.run_from(0, request, Response::new(request.exchange().clone()));
     }
 
     /// Each step is a callback of its own, so that its time and its errors are its own.
-    #[inline]
+    #[inline(always)]
     fn run_from(self: &Rc<Self>, index: usize, request: &Request, response: Response) {
-        let context = Context { label: self.route.label, owner: request.exchange.id() };
+        let context = Context { label: self.route.label, owner: request.exchange().id() };
         match self.middleware.get(index) {
             Some(Step { site, run }) => {
                 let next = Next { endpoint: self.clone(), index: index + 1 };

@@ -16,16 +16,36 @@ use std::rc::Rc;
 
 pub(crate) struct Table {
     /// Patterns with no parameter, which are found several times faster by hash than in the tree.
-    fixed: HashMap<Box<str>, Rc<Resource>>,
+    fixed: HashMap<Box<str>, Resource>,
     resources: matchit::Router<Rc<Resource>>,
     fallbacks: matchit::Router<Rc<Resource>>,
     not_found: Rc<Endpoint>,
 }
 
 /// What one pattern does for each method.
+#[derive(Clone)]
 struct Resource {
-    by_method: Vec<(Method, String, Rc<Endpoint>)>,
-    otherwise: Rc<Endpoint>,
+    by_method: [Rc<Endpoint>; Method::NAMES.len()],
+    /// Routes for those that are [`Method::Other`].
+    by_name: Vec<(String, Rc<Endpoint>)>,
+}
+
+impl Resource {
+    fn of(endpoint: &Rc<Endpoint>) -> Self {
+        Self { by_method: std::array::from_fn(|_| endpoint.clone()), by_name: Vec::new() }
+    }
+
+    #[inline]
+    fn endpoint(&self, method: Method, name: &str) -> &Rc<Endpoint> {
+        match method {
+            Method::Other
+                if let Some((_, named)) = self.by_name.iter().find(|(it, _)| it == name) =>
+            {
+                named
+            }
+            _ => &self.by_method[method as usize],
+        }
+    }
 }
 
 impl Table {
@@ -57,32 +77,26 @@ impl Table {
         path: &str,
         params: &mut Params,
     ) -> &Rc<Endpoint> {
-        let resource = self.fixed.get(path).or_else(|| self.search(path, params));
-        let Some(Resource { by_method, otherwise }) = resource.map(Rc::as_ref) else {
-            return self.fallback(path);
-        };
-        by_method
-            .iter()
-            .find(|(known, text, _)| *known == method && (method != Method::Other || text == name))
-            .map_or(otherwise, |(.., endpoint)| endpoint)
+        match self.fixed.get(path).or_else(|| self.search(path, params)) {
+            Some(resource) => resource.endpoint(method, name),
+            None => &self.not_found,
+        }
     }
 
     #[inline(never)]
-    fn search(&self, path: &str, params: &mut Params) -> Option<&Rc<Resource>> {
+    fn search(&self, path: &str, params: &mut Params) -> Option<&Resource> {
         let found = match self.resources.at(path) {
             Ok(found) => found,
-            Err(_) => return self.search(&with_upper_case_escapes(path)?, params),
+            Err(_) if let Some(path) = with_upper_case_escapes(path) => {
+                return self.search(&path, params);
+            }
+            Err(_) => return self.fallbacks.at(path).ok().map(|found| &**found.value),
         };
         for (_, value) in found.params.iter() {
             let start = value.as_ptr().addr() - path.as_ptr().addr();
             params.push((start as u32, (start + value.len()) as u32));
         }
         Some(found.value)
-    }
-
-    #[cold]
-    fn fallback(&self, path: &str) -> &Rc<Endpoint> {
-        self.fallbacks.at(path).map_or(&self.not_found, |found| &found.value.otherwise)
     }
 
     /// The endpoint under which requests that reach no route are counted.
@@ -165,7 +179,7 @@ impl Builder<'_> {
 
     fn resources(
         &self,
-        fixed: &mut HashMap<Box<str>, Rc<Resource>>,
+        fixed: &mut HashMap<Box<str>, Resource>,
     ) -> Result<matchit::Router<Rc<Resource>>> {
         let mut resources = matchit::Router::new();
         let mut wildcards = Vec::new();
@@ -188,7 +202,7 @@ impl Builder<'_> {
                 }
             })?;
             if !pattern.contains(['{', '}']) {
-                fixed.insert(as_sent(pattern).into(), resource.clone());
+                fixed.insert(as_sent(pattern).into(), Resource::clone(&resource));
             }
             wildcards
                 .extend(pattern.rsplit_once("{*").map(|(before, _)| (as_sent(before), resource)));
@@ -203,13 +217,12 @@ impl Builder<'_> {
     fn resource(&self, pattern: &str, routes: &[MethodRoute]) -> Resource {
         let of = |name: Option<&str>| routes.iter().find(|(method, _)| method.as_deref() == name);
         let head = of(Some("GET")).filter(|_| of(Some("HEAD")).is_none());
-        let by_method: Vec<_> = (routes.iter())
-            .filter_map(|(method, endpoint)| Some((method.clone()?, endpoint)))
-            .chain(head.map(|(_, endpoint)| ("HEAD".into(), endpoint)))
-            .map(|(name, endpoint)| (Method::of(&name), name, endpoint.clone()))
+        let named: Vec<_> = (routes.iter())
+            .filter_map(|(method, endpoint)| Some((method.as_deref()?, endpoint)))
+            .chain(head.map(|(_, endpoint)| ("HEAD", endpoint)))
             .collect();
         let otherwise = of(None).map(|(_, endpoint)| endpoint.clone()).unwrap_or_else(|| {
-            let mut allowed: Vec<_> = by_method.iter().map(|(_, name, _)| &**name).collect();
+            let mut allowed: Vec<_> = named.iter().map(|&(name, _)| name).collect();
             allowed.extend(of(Some("OPTIONS")).is_none().then_some("OPTIONS"));
             // Inside its router's middleware, so that CORS sees preflight requests.
             let Endpoint { middleware, shared_middleware, .. } = &*routes[0].1;
@@ -219,13 +232,20 @@ impl Builder<'_> {
                 &middleware[..*shared_middleware],
             )
         });
-        Resource { by_method, otherwise }
+        let mut resource = Resource::of(&otherwise);
+        for (name, endpoint) in named {
+            match Method::of(name) {
+                Method::Other => resource.by_name.push((name.into(), endpoint.clone())),
+                method => resource.by_method[method as usize] = endpoint.clone(),
+            }
+        }
+        resource
     }
 
     fn fallbacks(&self) -> matchit::Router<Rc<Resource>> {
         let mut fallbacks = matchit::Router::new();
         for (prefix, endpoint) in &self.fallbacks {
-            let resource = Rc::new(Resource { by_method: Vec::new(), otherwise: endpoint.clone() });
+            let resource = Rc::new(Resource::of(endpoint));
             for rest in ["", "/", "/{*rest}"] {
                 // Inner routers come first, and so win where prefixes are the same.
                 let _ = fallbacks.insert(as_sent(prefix) + rest, resource.clone());

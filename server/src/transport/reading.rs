@@ -2,7 +2,7 @@
 
 use super::session::{Link, OUTPUT_HIGH_WATER, Pending, Session};
 use crate::codec::{BodyDecoder, FieldSpace, Framing, Head, Method, Refusal, with_field_space};
-use crate::message::{Exchange, Params, Protocol, RouteInfo, Stage, read_data_directly};
+use crate::message::{Exchange, Lent, Params, Protocol, RouteInfo, Stage, read_data_directly};
 use crate::metrics::{Ending, Limit};
 use crate::net::with_read_buffer;
 use crate::routing::Endpoint;
@@ -183,7 +183,7 @@ impl Session {
             let step = if matches!(self.reading, Reading::Head) {
                 self.heads.skip_empty_lines(input);
                 match self.heads.decode(input, space, link.service.limits.head_size) {
-                    Ok(Some(head)) => self.begin_request(&head, input, link),
+                    Ok(Some(ref head)) => self.begin_request(head, input, link),
                     Ok(None) => {
                         self.starved = true;
                         break;
@@ -227,7 +227,7 @@ impl Session {
         let path = head.target.path(head.target_text);
         let endpoint = link.service.table.find(head.method, head.method_name, path, &mut params);
         let route = &endpoint.route;
-        let mut pending = Pending::begin(route, head.method, link);
+        let mut pending = self.begin_pending(route, head.method, link);
         (pending.is_1_0, pending.keep_alive) = (head.is_1_0, head.keep_alive);
         if head.is_conditional | head.may_switch {
             keep_for_answer(head, &pending.exchange);
@@ -244,16 +244,14 @@ impl Session {
             }
             _ => None,
         };
-        let exchange = pending.exchange.clone();
-        let request =
-            Request::new(head, body.unwrap_or(&[]), params, link.peer, route.clone(), exchange);
-        if body.is_none() {
+        let (params, peer, exchange) = (&params, &link.peer, &pending.exchange);
+        let Some(body) = body else {
+            let exchange = &exchange.clone();
+            let request = Request::new(Lent { head, params, body: &[], peer, route, exchange });
             return self.begin_body(head, &request, endpoint, pending, link);
-        }
+        };
         self.end_request(head.keep_alive);
-        endpoint.run(&request);
-        // The request must go first, or the exchange could not be used again.
-        drop(request);
+        endpoint.run(&Request::new(Lent { head, params, body, peer, route, exchange }));
         self.await_answer(pending, link);
         Ok(())
     }
@@ -325,11 +323,9 @@ impl Session {
         self.end_request(keep_alive);
         match finished {
             Reading::Buffering(buffering) => {
-                let Buffering { body, mut request, endpoint, mut pending, .. } = *buffering;
-                request.set_body(body.into());
+                let Buffering { body, request, endpoint, mut pending, .. } = *buffering;
                 pending.heard = Time::recent();
-                endpoint.run(&request);
-                drop(request);
+                endpoint.run(&request.with_body(body.into()));
                 self.await_answer(pending, link);
             }
             Reading::Streaming(streaming) => streaming.writer.end(),
@@ -347,7 +343,7 @@ impl Session {
     }
 
     /// Takes a request whose handler has run.
-    #[inline]
+    #[inline(always)]
     fn await_answer(&mut self, pending: Pending, link: &Link) {
         let exchange = &pending.exchange;
         if exchange.stage.get() == Stage::Answered && !exchange.has_extras() && !self.is_answering()
@@ -398,7 +394,8 @@ impl Session {
             }
             Reading::Head => {
                 let route = &link.service.table.unmatched().route;
-                self.queue.push_back(Pending::begin(route, Method::Other, link));
+                let pending = self.begin_pending(route, Method::Other, link);
+                self.queue.push_back(pending);
                 true
             }
             _ => true,
@@ -412,14 +409,21 @@ impl Session {
             pending.exchange.wake_with(link.socket.waker());
         }
     }
-}
 
-impl Pending {
-    #[inline]
-    fn begin(route: &Rc<RouteInfo>, method: Method, link: &Link) -> Self {
+    #[inline(always)]
+    fn begin_pending(&mut self, route: &Rc<RouteInfo>, method: Method, link: &Link) -> Pending {
         link.service.stats.requests_begun.add(1);
-        let (exchange, route, now) = (Exchange::begin(), route.clone(), Time::recent());
-        Self { exchange, route, method, is_1_0: false, keep_alive: false, began: now, heard: now }
+        let (exchange, route, now) =
+            (Exchange::begin(self.at_hand.take()), route.clone(), Time::recent());
+        Pending {
+            exchange,
+            route,
+            method,
+            is_1_0: false,
+            keep_alive: false,
+            began: now,
+            heard: now,
+        }
     }
 }
 

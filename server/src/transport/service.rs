@@ -15,7 +15,7 @@ use std::cell::{Cell, Ref, RefCell};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::net::SocketAddr;
-use std::panic::Location;
+use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -66,9 +66,6 @@ pub(crate) struct Service {
     sweep: Cell<(Time, Option<Timer>)>,
     date: RefCell<DateLine>,
     date_expires: Cell<Time>,
-    /// Of this turn's requests, in microseconds rounded up, so that a batch of quick ones is one entry
-    /// in the histogram.
-    durations: RefCell<Vec<u64>>,
 }
 
 impl Service {
@@ -95,7 +92,6 @@ impl Service {
             sweep: Cell::new((Time::NEVER, None)),
             date: RefCell::new(DateLine::new(SystemTime::now())),
             date_expires: Cell::default(),
-            durations: RefCell::default(),
         })
     }
 
@@ -124,26 +120,20 @@ impl Service {
         tag: usize,
         work: impl FnOnce(&mut Connection) -> Result<(), Ending>,
     ) {
-        struct Taken<'a>(&'a Rc<Service>, usize, Option<Connection>, Result<(), Ending>);
-
-        impl Drop for Taken<'_> {
-            #[inline]
-            fn drop(&mut self) {
-                match (self.2.take(), self.3) {
-                    (Some(connection), Err(ending)) => {
-                        self.0.close_connection(self.1, connection, ending)
-                    }
-                    (connection, _) => self.0.connections.borrow_mut()[self.1] = connection,
-                }
-            }
-        }
-
-        let Some(connection) = self.connections.borrow_mut().get_mut(tag).and_then(Option::take)
+        let Some(mut connection) =
+            self.connections.borrow_mut().get_mut(tag).and_then(Option::take)
         else {
             return;
         };
-        let mut taken = Taken(self, tag, Some(connection), Err(Ending::StreamFailed));
-        taken.3 = taken.2.as_mut().map_or(Ok(()), work);
+        match catch_unwind(AssertUnwindSafe(|| work(&mut connection))) {
+            // The slot is empty, which the compiler cannot know.
+            Ok(Ok(())) => std::mem::forget(self.connections.borrow_mut()[tag].replace(connection)),
+            Ok(Err(ending)) => self.close_connection(tag, connection, ending),
+            Err(panic) => {
+                self.close_connection(tag, connection, Ending::StreamFailed);
+                resume_unwind(panic);
+            }
+        }
     }
 
     fn close_connection(self: &Rc<Self>, tag: usize, connection: Connection, ending: Ending) {
@@ -191,7 +181,7 @@ impl Service {
         self.spare_sessions.borrow_mut().pop().unwrap_or_default()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn return_session(&self, mut session: Box<Session>) {
         let mut spare = self.spare_sessions.borrow_mut();
         // Only the session that the next turn will use keeps a large buffer.
@@ -203,7 +193,7 @@ impl Service {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn account_for(&self, session: &mut Session, is_done: bool) {
         let held = if is_done { 0 } else { session.buffered_bytes() };
         self.charge(&mut session.account, held, session.progress.read || session.progress.wrote);
@@ -298,11 +288,6 @@ impl Service {
         self.date.replace(DateLine::new(wall));
         self.date_expires.set(now + Duration::from_nanos(1_000_000_000 - u64::from(past_second)));
     }
-
-    #[inline]
-    pub(super) fn note_duration(&self, nanos: u64) {
-        self.durations.borrow_mut().push(nanos / 1000 + 1);
-    }
 }
 
 impl Watcher for Service {
@@ -311,11 +296,6 @@ impl Watcher for Service {
         self.with_connection(tag as usize, |connection| connection.serve(readiness, &self));
         if self.buffered_bytes.get() > self.limits.buffered_bytes.max(before) {
             self.evict();
-        }
-        let mut durations = self.durations.borrow_mut();
-        if !durations.is_empty() {
-            crate::lock(&self.stats.recent_durations).record_micros(&durations);
-            durations.clear();
         }
     }
 

@@ -56,6 +56,8 @@ pub(super) struct Session {
 
     /// In the order of their requests, which is the order of writing.
     pub queue: VecDeque<Pending>,
+    /// The exchange of the last answer, for the next request.
+    pub at_hand: Option<Rc<Exchange>>,
     /// No request may begin until those under way are answered (RFC 9112 9.3.2).
     pub exclusive: bool,
     pub owes_continue: bool,
@@ -227,6 +229,6 @@ impl Session {
     /// Readies an abandoned session, with no output left, for another connection.
     pub fn reset(&mut self) {
         let (output, queue) = (std::mem::take(&mut self.output), std::mem::take(&mut self.queue));
-        *self = Self { output, queue, ..Self::default() };
+        *self = Self { output, queue, at_hand: self.at_hand.take(), ..Self::default() };
     }
 }

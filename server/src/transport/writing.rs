@@ -4,7 +4,7 @@ use super::reading::Reading;
 use super::sending::{Sending, Source};
 use super::session::{Link, Pending, Session};
 use crate::codec::{CONTINUE, Framing, Method, Persistence, ResponseHead};
-use crate::message::{CloseReason, Content, Exchange, Stage};
+use crate::message::{CloseReason, Content, Exchange, Reply, Stage};
 use crate::metrics::Ending;
 use crate::time::Time;
 use rondel_reactor::origin::Label;
@@ -12,7 +12,6 @@ use std::rc::Rc;
 
 impl Session {
     /// Moves the answers that are ready, in order, to the output.
-    #[inline]
     pub fn write_answers(&mut self, link: &mut Link) -> Result<(), Ending> {
         loop {
             if self.sending.is_some() && !self.write_stream(link)? {
@@ -46,10 +45,52 @@ impl Session {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn write_answer(&mut self, pending: Pending, link: &Link) {
-        let Pending { exchange, route, method, is_1_0, began, .. } = pending;
-        let service = link.service;
+        let reply = pending.exchange.reply.borrow();
+        let is_usual =
+            pending.method != Method::Head && !pending.is_1_0 && !pending.exchange.has_extras();
+        let is_usual =
+            is_usual && reply.status() == 200 && self.simply_stays_open(reply.closes, link);
+        let Some(body) = reply.small_body().filter(|_| is_usual) else {
+            drop(reply);
+            return self.write_any_answer(pending, link);
+        };
+        self.write_head(
+            &pending,
+            &reply,
+            Some(Framing::Length(body.len() as u64)),
+            Persistence::Implied,
+            link,
+        );
+        self.output.tail().extend_from_slice(body);
+        drop(reply);
+        self.retire(pending.exchange);
+    }
+
+    #[inline(always)]
+    fn write_head(
+        &mut self,
+        pending: &Pending,
+        reply: &Reply,
+        framing: Option<Framing>,
+        persistence: Persistence,
+        link: &Link,
+    ) {
+        let (status, now) = (reply.status(), Time::recent());
+        let (fields, date) = (reply.fields(framing.is_some()), link.service.date(now));
+        ResponseHead { status, fields, date: &date, framing, persistence }
+            .encode(self.output.tail());
+
+        let duration = now.nanos_since(pending.began);
+        pending.route.stats.record(pending.method, status, duration);
+        link.service.stats.recent_durations.record(duration);
+        pending.exchange.stage.set(Stage::Taken);
+    }
+
+    #[inline(never)]
+    fn write_any_answer(&mut self, pending: Pending, link: &Link) {
+        let Pending { ref exchange, method, is_1_0, .. } = pending;
         let reply = exchange.reply.borrow();
         let status = reply.status();
         let framing = match (status, reply.body(), reply.stated_length) {
@@ -62,11 +103,9 @@ impl Session {
             (_, None, None) => Some(Framing::Chunked),
         };
         let closes = reply.closes || framing == Some(Framing::UntilClose);
-        let is_usual = matches!(self.reading, Reading::Head) && !closes && !service.is_closing();
-        let stays_open = if status == 101 {
-            self.switch(&exchange)
-        } else {
-            is_usual || self.stays_open(closes, &exchange, link)
+        let stays_open = match status {
+            101 => self.switch(exchange),
+            _ => self.simply_stays_open(closes, link) || self.stays_open(closes, exchange, link),
         };
         let persistence = match stays_open {
             true if is_1_0 => Persistence::KeepAlive,
@@ -74,14 +113,7 @@ impl Session {
             false => Persistence::Close,
         };
 
-        let now = Time::recent();
-        let (fields, date) = (reply.fields(framing.is_some()), service.date(now));
-        ResponseHead { status, fields, date: &date, framing, persistence }
-            .encode(self.output.tail());
-        let duration = now.nanos_since(began);
-        route.stats.record(method, status, duration);
-        service.note_duration(duration);
-        exchange.stage.set(Stage::Taken);
+        self.write_head(&pending, &reply, framing, persistence, link);
 
         let framing = framing.filter(|_| method != Method::Head && status != 205);
         let small_body = if framing.is_some() { reply.small_body() } else { Some(&[][..]) };
@@ -96,10 +128,10 @@ impl Session {
             drop(reply);
             // Much of it may be unsent at the close, and one stray byte would then reset it.
             self.must_linger |= persistence == Persistence::Close;
-            return self.write_large_body(exchange, framing, route.label, link);
+            return self.write_large_body(pending.exchange, framing, pending.route.label, link);
         }
         drop(reply);
-        self.retire(exchange);
+        self.retire(pending.exchange);
     }
 
     #[inline(never)]
@@ -140,6 +172,11 @@ impl Session {
         matches!(self.reading, Reading::Switching(_))
     }
 
+    #[inline(always)]
+    fn simply_stays_open(&self, closes: bool, link: &Link) -> bool {
+        matches!(self.reading, Reading::Head) && !closes && !link.service.is_closing()
+    }
+
     /// Decides whether the connection outlives the answer that is about to be written.
     #[inline(never)]
     fn stays_open(&mut self, closes: bool, exchange: &Exchange, link: &Link) -> bool {
@@ -172,8 +209,10 @@ impl Session {
     pub fn retire(&mut self, exchange: Rc<Exchange>) {
         if exchange.awaits_close() {
             self.unflushed.push_back((self.bytes_sent + self.output.len() as u64, exchange));
-        } else {
-            exchange.close(CloseReason::Finished);
+        } else if let other @ Some(_) =
+            std::mem::replace(&mut self.at_hand, exchange.end(CloseReason::Finished))
+        {
+            Exchange::keep(other);
         }
     }
 

@@ -122,7 +122,7 @@ impl Upgrade {
         let is_offered =
             |name: &&str| members("sec-websocket-protocol").any(|it| it == name.as_bytes());
         let protocol = self.protocols.iter().map(String::as_str).find(is_offered);
-        let socket = WebSocket::new(Context { label: req.route.label, owner: 0 }, protocol);
+        let socket = WebSocket::new(Context { label: req.route_info().label, owner: 0 }, protocol);
         let accept = tungstenite::handshake::derive_accept_key(key.as_bytes());
         let fields = [("sec-websocket-accept", &*accept)];
         let fields =

@@ -287,7 +287,7 @@ fn a_proxy_passes_on_only_what_is_end_to_end() -> Result<()> {
     let names = Vec::from_iter(answer.headers().map(|(name, _)| name));
     assert_eq!(
         (answer.status(), names.join(" ")),
-        (302, "set-cookie set-cookie location date content-length".into())
+        (302, "date set-cookie set-cookie location content-length".into())
     );
     let sent = answer.text()?;
     assert!(
