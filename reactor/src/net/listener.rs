@@ -4,6 +4,7 @@ use crate::event_loop::poller::{Readiness, Registration, Watcher};
 use crate::origin::{Kind, Origin};
 use crate::time::Time;
 use crate::{Error, Outcome, Result, log, queue_close, set_timeout};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, SockAddr, SockRef, Type};
 use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind};
@@ -287,6 +288,12 @@ impl Accepting {
         }
     }
 
+    /// Linux makes a socket before it finds that nobody waits, so asking costs far less than failing.
+    fn is_empty(&self) -> bool {
+        let mut asked = [PollFd::from_borrowed_fd(self.as_fd(), PollFlags::IN)];
+        poll(&mut asked, Some(&Timespec::default())) == Ok(0)
+    }
+
     fn accept(&self, security: Security) -> io::Result<Incoming> {
         Ok(match self {
             Self::Tcp(listener) => {
@@ -344,8 +351,10 @@ impl Acceptor {
 
 impl Watcher for Acceptor {
     fn ready(self: Rc<Self>, _: u32, _: Readiness) {
-        for _ in 0..ACCEPTS_PER_TURN {
-            if self.paused.get() {
+        for count in 0..ACCEPTS_PER_TURN {
+            let is_drained =
+                || self.open.borrow().as_ref().is_none_or(|(_, socket)| socket.is_empty());
+            if self.paused.get() || (count > 0 && is_drained()) {
                 return;
             }
             match self.accept() {
