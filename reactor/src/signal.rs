@@ -118,7 +118,7 @@ fn listen(
     let subscribe = |&signal| Subscription::new(signal, theirs.try_clone()?, fuse.as_ref());
     let subscriptions = signals.iter().map(subscribe).collect::<io::Result<_>>()?;
     ours.set_nonblocking(true)?;
-    let socket = Socket::new(ours.into(), handler.clone(), 0)?;
+    let socket = Socket::new(ours.into(), true, handler.clone(), 0)?;
     socket.hold_loop(false);
     handler.listening.replace(Some((subscriptions, socket)));
     Ok(SignalHandler(handler))

@@ -18,8 +18,7 @@ use std::time::Duration;
 
 /// No key has this form, since a live slot's generation is odd.
 const MAILBOX: Token = Token(0);
-/// Edge-triggered and for both directions, so that it never has to change.
-const INTEREST: Interest = Interest::READABLE.add(Interest::WRITABLE);
+const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
 const EVENTS_PER_TURN: usize = 1024;
 /// Nanoseconds that watchers may spend on work of their own in one phase, such as writing large
 /// answers; the remaining sockets wait a turn. Users' callbacks do not count, or a loop that they
@@ -73,6 +72,7 @@ struct Source {
     watcher: Rc<dyn Watcher>,
     tag: u32,
     holds_loop: bool,
+    hears_writable: bool,
     pending: bool,
     /// What poll said while the budget was used up.
     news: Readiness,
@@ -213,13 +213,20 @@ impl SocketWaker {
 pub(crate) struct Registration(SocketWaker);
 
 impl Registration {
-    pub fn new(fd: BorrowedFd<'_>, watcher: Rc<dyn Watcher>, tag: u32) -> io::Result<Self> {
+    /// Poll is edge-triggered, so this changes at most once: to [both](Self::hear_both) directions.
+    pub fn new(
+        fd: BorrowedFd<'_>,
+        hears_writable: bool,
+        watcher: Rc<dyn Watcher>,
+        tag: u32,
+    ) -> io::Result<Self> {
         Loop::with(|this| {
             let poll = this.poller.open(&this.remotes)?;
             let source = Source {
                 watcher,
                 tag,
                 holds_loop: false,
+                hears_writable,
                 pending: false,
                 news: Readiness::default(),
             };
@@ -227,7 +234,8 @@ impl Registration {
             let registration = Self(SocketWaker(key, PhantomData));
             registration.hold_loop(true);
             let source = &mut SourceFd(&fd.as_raw_fd());
-            poll.borrow().registry().register(source, registration.token(), INTEREST)?;
+            let interest = if hears_writable { BOTH } else { Interest::READABLE };
+            poll.borrow().registry().register(source, registration.token(), interest)?;
             Ok(registration)
         })
     }
@@ -243,13 +251,25 @@ impl Registration {
         watcher: Rc<dyn Watcher>,
         tag: u32,
     ) -> io::Result<()> {
+        let _dropped_unborrowed = Loop::with(|this| {
+            let source = &mut this.poller.sources.borrow_mut()[self.0.0];
+            (source.tag, source.hears_writable) = (tag, false);
+            std::mem::replace(&mut source.watcher, watcher)
+        });
+        self.hear_both(fd)
+    }
+
+    #[cold]
+    pub fn hear_both(&self, fd: BorrowedFd<'_>) -> io::Result<()> {
         Loop::with(|this| {
-            let mut sources = this.poller.sources.borrow_mut();
-            sources[self.0.0].tag = tag;
-            let _dropped_unborrowed = std::mem::replace(&mut sources[self.0.0].watcher, watcher);
-            drop(sources);
+            if std::mem::replace(
+                &mut this.poller.sources.borrow_mut()[self.0.0].hears_writable,
+                true,
+            ) {
+                return Ok(());
+            }
             let poll = this.poller.open(&this.remotes)?.borrow();
-            poll.registry().reregister(&mut SourceFd(&fd.as_raw_fd()), self.token(), INTEREST)
+            poll.registry().reregister(&mut SourceFd(&fd.as_raw_fd()), self.token(), BOTH)
         })
     }
 

@@ -23,7 +23,8 @@ pub fn connect(address: &str) -> Promise<Stream> {
 pub fn connect_unix(path: impl AsRef<Path>) -> Promise<Stream> {
     let path = path.as_ref();
     // Unlike TCP, this succeeds or fails on the spot.
-    let connect = |watcher| Socket::new(mio::net::UnixStream::connect(path)?.into(), watcher, 0);
+    let connect =
+        |watcher| Socket::new(mio::net::UnixStream::connect(path)?.into(), true, watcher, 0);
     Promise::ready(match Stream::new(None, connect) {
         Ok(stream) => Ok(stream),
         Err(error) => {
@@ -158,7 +159,7 @@ impl Race {
         };
         let tag = self.attempts.borrow().len() as u32;
         let stream = mio::net::TcpStream::connect(address);
-        match stream.and_then(|stream| Socket::new(stream.into(), self.clone(), tag)) {
+        match stream.and_then(|stream| Socket::new(stream.into(), false, self.clone(), tag)) {
             Ok(socket) => {
                 self.attempts.borrow_mut().push(Some(socket));
                 let race = self.clone();

@@ -157,7 +157,7 @@ impl Bound {
             retrying: Cell::new(false),
             quiet_until: Cell::default(),
         });
-        let registration = Registration::new(socket.as_fd(), acceptor.clone(), 0)?;
+        let registration = Registration::new(socket.as_fd(), false, acceptor.clone(), 0)?;
         acceptor.open.replace(Some((registration, socket)));
         Ok(Listener(acceptor))
     }
@@ -214,15 +214,16 @@ impl Incoming {
         Stream::new(self.peer, |watcher| self.watch(watcher, 0))
     }
 
-    /// Puts the connection on the loop as a bare socket, which `watcher` will know by `tag`.
+    /// Puts the connection on the loop as a bare socket, which `watcher` will know by `tag`. It can
+    /// be written to at once, and the watcher first runs when there is input.
     pub fn watch(self, watcher: Rc<dyn Watcher>, tag: u32) -> io::Result<Socket> {
         #[cfg(feature = "tls")]
         if let Some(config) = self.security.tls {
-            let mut socket = Socket::new(self.fd, watcher, tag)?;
+            let mut socket = Socket::new(self.fd, true, watcher, tag)?;
             socket.start_tls(rustls::ServerConnection::new(config).map_err(io::Error::other)?);
             return Ok(socket);
         }
-        Socket::new(self.fd, watcher, tag)
+        Socket::new(self.fd, true, watcher, tag)
     }
 }
 

@@ -34,10 +34,20 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub(crate) fn new(fd: OwnedFd, watcher: Rc<dyn Watcher>, tag: u32) -> io::Result<Self> {
+    /// One that `is_connected` starts as writable. Poll is asked about that only once a write has had
+    /// to wait, which spares most connections a turn.
+    pub(crate) fn new(
+        fd: OwnedFd,
+        is_connected: bool,
+        watcher: Rc<dyn Watcher>,
+        tag: u32,
+    ) -> io::Result<Self> {
         Ok(Self {
-            registration: Registration::new(fd.as_fd(), watcher, tag)?,
-            wire: Wire { socket: fd.into(), state: Readiness::default() },
+            registration: Registration::new(fd.as_fd(), !is_connected, watcher, tag)?,
+            wire: Wire {
+                socket: fd.into(),
+                state: Readiness { writable: is_connected, ..Readiness::default() },
+            },
             #[cfg(feature = "tls")]
             tls: None,
         })
@@ -137,16 +147,27 @@ impl Socket {
     /// must follow as soon as all are taken.
     #[inline(always)]
     pub fn write(&mut self, slices: &[IoSlice<'_>], is_last: bool) -> io::Result<usize> {
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &mut self.tls {
-            return tls.write(&mut self.wire, slices, is_last);
-        }
-        self.wire.write(slices, is_last)
+        let count = match self {
+            #[cfg(feature = "tls")]
+            Self { tls: Some(tls), wire, .. } => tls.write(wire, slices, is_last)?,
+            Self { wire, .. } => wire.write(slices, is_last)?,
+        };
+        self.watch_if_full().map(|()| count)
     }
 
     #[cfg(target_os = "linux")]
     pub(crate) fn splice_from(&mut self, pipe: &OwnedFd, length: usize) -> io::Result<usize> {
-        self.plain_wire().splice_from(pipe, length)
+        let count = self.plain_wire().splice_from(pipe, length)?;
+        self.watch_if_full().map(|()| count)
+    }
+
+    #[inline]
+    fn watch_if_full(&self) -> io::Result<()> {
+        if self.is_writable() {
+            Ok(())
+        } else {
+            self.registration.hear_both(self.wire.socket.as_fd())
+        }
     }
 
     fn plain_wire(&mut self) -> &mut Wire {
@@ -202,7 +223,8 @@ impl Socket {
         let result = self.tls.as_mut().map_or(Ok(None), |tls| tls.read(&mut self.wire, buffer));
         let is_plain = |error: &io::Error| error.kind() == io::ErrorKind::Unsupported;
         self.tls.take_if(|_| result.as_ref().is_err_and(is_plain));
-        result
+        // A handshake writes as it is read.
+        self.watch_if_full().and(result)
     }
 
     fn finish_tls(&mut self) -> io::Result<()> {

@@ -69,6 +69,7 @@ impl Stream {
         let ((inbound, reader), (writer, outbound)) = (pipe(), pipe());
         let waker = socket.waker();
         inbound.on_close(move || waker.wake());
+        outbound.notify_when_ready(move || waker.wake());
         driver.open.replace(Some(Open {
             socket,
             inbound: Some(inbound),

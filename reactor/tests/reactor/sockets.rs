@@ -154,7 +154,8 @@ fn sockets_past_a_phases_budget_are_served_in_later_turns() {
     }
 
     let slow = std::rc::Rc::new(Slow(0.into()));
-    let watch = |(ours, theirs): (net::Incoming, _)| (ours.watch(slow.clone(), 0).unwrap(), theirs);
+    // The other end is dropped, which is news for each.
+    let watch = |(ours, _): (net::Incoming, _)| ours.watch(slow.clone(), 0).unwrap();
     let _sockets = [(); 10].map(|()| watch(net::Incoming::pair().unwrap()));
     run_nowait().unwrap();
     assert!(slow.0.get() <= 2);
