@@ -197,9 +197,18 @@ fn echo(aim: &Aim, size: usize, burst: usize) -> Result<Box<dyn Driver>> {
     })
 }
 
+/// Read in the order of joining, they would make a server that writes in that order wake the reader
+/// for each, and one that writes in reverse wake it once.
+fn scattered<T>(mut subscribers: Vec<T>) -> Vec<T> {
+    fastrand::Rng::with_seed(1).shuffle(&mut subscribers);
+    subscribers
+}
+
 fn broadcast(aim: &Aim, size: usize, burst: usize) -> Result<Box<dyn Driver>> {
-    let (mut sockets, message) =
-        (websockets(aim, "/ws/room")?, Message::text(crate::contenders::file_contents(size)));
+    let (mut sockets, message) = (
+        scattered(websockets(aim, "/ws/room")?),
+        Message::text(crate::contenders::file_contents(size)),
+    );
     waves(sockets.len() * burst, move || {
         send(sockets.last_mut().expect("there are connections"), &message, burst)?;
         receive(&mut sockets, &message, burst)
@@ -212,7 +221,7 @@ fn feed(aim: &Aim) -> Result<Box<dyn Driver>> {
         socket.write_all(request("GET", "/feed", "", "").as_bytes())?;
         read_until(&mut socket, b"\r\n\r\n").map(|()| socket)
     };
-    let mut sockets: Vec<_> = (0..aim.connections).map(subscribe).collect::<Result<_>>()?;
+    let mut sockets = scattered((0..aim.connections).map(subscribe).collect::<Result<_>>()?);
     let mut publisher = Client::connect(aim.port)?;
     waves(sockets.len(), move || {
         publisher.exchange(request("POST", "/feed", "", "the news"))?;
