@@ -3,7 +3,7 @@
 //! A handler only writes here and wakes the connection. So a late answer cannot reach another
 //! client, and the order in which answers are given does not matter.
 
-use super::{Headers, Protocol, Reply};
+use super::{Headers, Reply, Switched};
 use crate::net::SocketWaker;
 use crate::stream::Reader;
 use crate::{Error, Result};
@@ -93,7 +93,7 @@ pub(crate) struct Extras {
     /// The request asks for another protocol, and is alone on its connection.
     pub may_switch: bool,
     /// What takes the connection over, if the answer is still 101 when it is written.
-    pub protocol: Option<Box<dyn Protocol>>,
+    pub protocol: Option<Box<Switched>>,
     pub takes_fin_as_leaving: bool,
     /// The handler's own callbacks write the body, so that their errors concern it.
     pub(super) is_live_stream: bool,

@@ -23,7 +23,9 @@ pub use failure::Failure;
 pub(crate) use failure::{ErrorHandler, install_error_router};
 pub(crate) use framed::{read_data_directly, write_chunk, write_end};
 pub(crate) use headers::Headers;
-pub(crate) use protocol::{Protocol, Turn};
+#[cfg(feature = "websocket")]
+pub(crate) use protocol::Protocol;
+pub(crate) use protocol::{Account, Switched, Turn};
 pub use reply::Reply;
 pub use request::Request;
 pub(crate) use request::{Lent, Params, Peer, RouteInfo};

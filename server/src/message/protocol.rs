@@ -5,6 +5,19 @@ use crate::metrics::{Ending, LoopStats};
 use crate::net::Socket;
 use crate::time::Time;
 
+/// What one connection has added to its service's count of buffered bytes.
+#[derive(Default)]
+pub(crate) struct Account {
+    pub bytes: usize,
+    pub last_progress: Time,
+}
+
+/// One allocation, since a broadcast finds each subscriber's out of the cache.
+pub(crate) struct Switched<P: ?Sized = dyn Protocol> {
+    pub account: Account,
+    pub protocol: P,
+}
+
 /// What a connection speaks after HTTP. It is dropped when the connection closes, or if the answer
 /// is never sent.
 pub(crate) trait Protocol {

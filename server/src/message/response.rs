@@ -224,13 +224,15 @@ impl Response {
     pub(crate) fn switch<'a>(
         self,
         fields: impl IntoIterator<Item = (&'a str, &'a str)>,
-        protocol: Box<dyn super::Protocol>,
+        protocol: impl super::Protocol + 'static,
     ) {
         let response = self.change(|reply| {
             reply.status = 101;
             fields.into_iter().try_for_each(|(name, value)| reply.set_header(name, value))
         });
         if response.is_open() {
+            let protocol: Box<super::Switched> =
+                Box::new(super::Switched { account: Default::default(), protocol });
             let mut extras = response.exchange.extras();
             // So an error of the handler can still take the place of the 101.
             (extras.protocol, extras.is_live_stream) = (Some(protocol), true);

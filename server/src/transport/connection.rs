@@ -3,11 +3,11 @@
 use super::Service;
 use super::deadlines::WaitingFor;
 use super::reading::Reading;
-use super::service::Account;
+
 use super::session::{Link, Session};
-use super::switched::Switched;
+
 use crate::Error;
-use crate::message::{CloseReason, Peer};
+use crate::message::{Account, CloseReason, Peer, Switched};
 use crate::metrics::{Ending, Limit};
 use crate::net::{Readiness, Socket};
 use crate::time::Time;
@@ -22,10 +22,25 @@ pub(super) struct Connection {
     pub deadline: Time,
     waiting: WaitingFor,
     failed_writes: u8,
-    /// Absent while the connection is idle.
-    session: Option<Box<Session>>,
-    /// Present once it has left HTTP.
-    switched: Option<Box<Switched>>,
+    work: Work,
+}
+
+enum Work {
+    /// There is no session while the connection is idle.
+    Http(Option<Box<Session>>),
+    Switched(Box<Switched>),
+}
+
+impl Work {
+    #[inline]
+    fn session(&mut self) -> Option<&mut Session> {
+        if let Self::Http(session) = self { session.as_deref_mut() } else { None }
+    }
+
+    #[inline]
+    fn take_session(&mut self) -> Option<Box<Session>> {
+        if let Self::Http(session) = self { session.take() } else { None }
+    }
 }
 
 impl Connection {
@@ -36,8 +51,7 @@ impl Connection {
             deadline: Time::NEVER,
             waiting: WaitingFor::Stream,
             failed_writes: 0,
-            session: None,
-            switched: None,
+            work: Work::Http(None),
         };
         connection.wait_for_request(true, service);
         connection
@@ -45,7 +59,10 @@ impl Connection {
 
     /// The memory that it is charged with, unless it is idle.
     pub fn account(&self) -> Option<&Account> {
-        self.session.as_ref().map(|it| &it.account).or(self.switched.as_ref().map(|it| &it.account))
+        match &self.work {
+            Work::Http(session) => session.as_ref().map(|it| &it.account),
+            Work::Switched(switched) => Some(&switched.account),
+        }
     }
 
     /// Does a turn's work. An error says why the connection is to be closed now.
@@ -58,17 +75,21 @@ impl Connection {
         if overdue.is_some() {
             self.socket.assume_ready();
         }
-        if let Some(switched) = &mut self.switched {
-            self.deadline = switched.serve(&mut self.socket, overdue.is_some(), service)?;
-            return Ok(());
-        } else if self.waiting == WaitingFor::Handshake
+        let session = match &mut self.work {
+            Work::Http(session) => session,
+            Work::Switched(switched) => {
+                self.deadline = switched.serve(&mut self.socket, overdue.is_some(), service)?;
+                return Ok(());
+            }
+        };
+        if self.waiting == WaitingFor::Handshake
             && self.socket.is_readable()
             && !service.allow_handshake()
         {
             self.socket.waker().wake();
             return Ok(());
         }
-        let session = self.session.get_or_insert_with(|| service.borrow_session());
+        let session = session.get_or_insert_with(|| service.borrow_session());
         session.serve(&mut Link { socket: &mut self.socket, peer: self.peer, service })?;
         if session.has_answered_last() && session.output.is_empty() {
             Self::finish(session, &mut self.socket)?;
@@ -85,7 +106,7 @@ impl Connection {
             true => self.wait_for_request(progress.began_request, service),
             false => self.wait_for_progress(service),
         }
-        let Some(mut session) = self.session.take() else { return Ok(()) };
+        let Some(mut session) = self.work.take_session() else { return Ok(()) };
         let mut result = Ok(());
         if overdue == Some(self.deadline) && !self.tries_writing_again(service) {
             let link = Link { socket: &mut self.socket, peer: self.peer, service };
@@ -95,20 +116,20 @@ impl Connection {
         service.account_for(&mut session, is_idle);
         match is_idle {
             true => service.return_session(session),
-            false => self.session = Some(session),
+            false => self.work = Work::Http(Some(session)),
         }
         result
     }
 
     #[cold]
     fn switch(&mut self, switched: Box<Switched>, service: &Service) {
-        if let Some(mut session) = self.session.take() {
+        if let Some(mut session) = self.work.take_session() {
             service.account_for(&mut session, true);
             session.reset();
             service.return_session(session);
         }
-        (self.switched, self.waiting, self.deadline) =
-            (Some(switched), WaitingFor::Stream, Time::NEVER);
+        (self.work, self.waiting, self.deadline) =
+            (Work::Switched(switched), WaitingFor::Stream, Time::NEVER);
         self.socket.waker().wake();
     }
 
@@ -137,7 +158,7 @@ impl Connection {
     }
 
     fn wait_for_progress(&mut self, service: &Service) {
-        let Some(session) = &self.session else { return };
+        let Some(session) = self.work.session() else { return };
         let (limits, now) = (&service.limits, Time::recent());
         let (waiting, afresh) = session.waiting();
         let deadline = match (waiting, session.queue.front()) {
@@ -177,7 +198,7 @@ impl Connection {
     pub fn evict(&mut self, service: &Service) -> Result<(), Ending> {
         service.stats.limit_fired(Limit::BufferedBytes);
         let is_only_reading = matches!(self.waiting, WaitingFor::Head | WaitingFor::Body);
-        let session = self.session.as_mut().filter(|_| is_only_reading).ok_or(Ending::Memory)?;
+        let session = self.work.session().filter(|_| is_only_reading).ok_or(Ending::Memory)?;
         let link = Link { socket: &mut self.socket, peer: self.peer, service };
         session.refuse(
             Error::with_status(503, "out of memory for requests"),
@@ -191,7 +212,7 @@ impl Connection {
 
     /// Closes the socket, and returns the first cause of its ending.
     pub fn close(mut self, ending: Ending, service: &Service) -> Ending {
-        if let Some(mut switched) = self.switched.take() {
+        if let Work::Switched(switched) = &mut self.work {
             service.charge(&mut switched.account, 0, false);
             // The system would go on holding what a client that does not read has not taken.
             if matches!(ending, Ending::Memory | Ending::WriteTimeout) {
@@ -199,7 +220,7 @@ impl Connection {
             }
             return ending;
         }
-        let Some(mut session) = self.session.take() else { return ending };
+        let Some(mut session) = self.work.take_session() else { return ending };
         if session.is_answering() || !session.output.is_empty() || ending == Ending::StreamFailed {
             self.socket.reset();
         }

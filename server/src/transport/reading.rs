@@ -2,7 +2,7 @@
 
 use super::session::{Link, OUTPUT_HIGH_WATER, Pending, Session};
 use crate::codec::{BodyDecoder, FieldSpace, Framing, Head, Method, Refusal, with_field_space};
-use crate::message::{Exchange, Lent, Params, Protocol, RouteInfo, Stage, read_data_directly};
+use crate::message::{Exchange, Lent, Params, RouteInfo, Stage, Switched, read_data_directly};
 use crate::metrics::{Ending, Limit};
 use crate::net::with_read_buffer;
 use crate::routing::Endpoint;
@@ -26,7 +26,7 @@ pub(super) enum Reading {
     /// A body that flows to its handler.
     Streaming(Box<Streaming>),
     /// Another protocol takes over once the output is sent.
-    Switching(Box<dyn Protocol>),
+    Switching(Box<Switched>),
     /// No more requests will be read.
     Stopped,
     /// The last answer is out; input is discarded until the client closes.

@@ -3,7 +3,7 @@
 use super::connection::Connection;
 use super::session::Session;
 use crate::codec::DateLine;
-use crate::message::{CloseReason, ErrorHandler, Peer};
+use crate::message::{Account, CloseReason, ErrorHandler, Peer};
 use crate::metrics::{Ending, Limit, LoopStats};
 use crate::net::{Incoming, Listener, Readiness, Watcher};
 use crate::routing::Table;
@@ -36,13 +36,6 @@ pub(crate) struct Setup {
     pub error_handler: Option<ErrorHandler>,
     pub on_disconnect: Option<OnDisconnect>,
     pub site: &'static Location<'static>,
-}
-
-/// What one connection has added to its service's count of buffered bytes.
-#[derive(Default)]
-pub(super) struct Account {
-    bytes: usize,
-    last_progress: Time,
 }
 
 pub(crate) struct Service {

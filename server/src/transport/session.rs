@@ -3,10 +3,9 @@
 use super::Service;
 use super::reading::Reading;
 use super::sending::{Sending, Source};
-use super::service::Account;
-use super::switched::Switched;
+
 use crate::codec::{HeadDecoder, Method};
-use crate::message::{ABANDONED, CloseReason, Exchange, Peer, RouteInfo};
+use crate::message::{ABANDONED, Account, CloseReason, Exchange, Peer, RouteInfo, Switched};
 use crate::metrics::Ending;
 use crate::net::{Socket, WriteQueue};
 use crate::time::Time;
@@ -181,8 +180,11 @@ impl Session {
         if !matches!(self.reading, Reading::Switching(_)) || !self.output.is_empty() {
             return None;
         }
-        let Reading::Switching(protocol) = std::mem::take(&mut self.reading) else { return None };
-        Some(Switched::new(protocol, &self.input[self.consumed..]))
+        let Reading::Switching(mut switched) = std::mem::take(&mut self.reading) else {
+            return None;
+        };
+        switched.protocol.begin(&self.input[self.consumed..]);
+        Some(switched)
     }
 
     /// Whether the connection could do without this session.

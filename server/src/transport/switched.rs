@@ -1,26 +1,15 @@
 //! A connection that has left HTTP for another protocol.
 
 use super::Service;
-use super::service::Account;
-use crate::message::{Protocol, Turn};
+use crate::message::{Switched, Turn};
 use crate::metrics::Ending;
 use crate::net::Socket;
 use crate::time::Time;
 
-pub(super) struct Switched {
-    protocol: Box<dyn Protocol>,
-    pub account: Account,
-}
-
 impl Switched {
-    pub fn new(mut protocol: Box<dyn Protocol>, input: &[u8]) -> Box<Self> {
-        protocol.begin(input);
-        Box::new(Self { protocol, account: Account::default() })
-    }
-
     /// Does a turn's work, and gives the next deadline.
     #[inline(never)]
-    pub fn serve(
+    pub(super) fn serve(
         &mut self,
         socket: &mut Socket,
         is_overdue: bool,

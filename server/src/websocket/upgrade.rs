@@ -127,7 +127,7 @@ impl Upgrade {
         let fields = [("sec-websocket-accept", &*accept)];
         let fields =
             fields.into_iter().chain(protocol.map(|name| ("sec-websocket-protocol", name)));
-        res.switch(fields, Box::new(Driver::new(socket.clone(), self.settings)));
+        res.switch(fields, Driver::new(socket.clone(), self.settings));
         Ok(socket)
     }
 
