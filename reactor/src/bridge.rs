@@ -16,7 +16,7 @@
 
 use crate::callback::panics;
 use crate::origin::{Kind, Origin};
-use crate::{Error, ErrorKind, Promise, Result, lock};
+use crate::{Error, ErrorKind, Promise, Result, lock, pool};
 use std::cell::RefCell;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, Weak};
@@ -24,7 +24,7 @@ use std::task::Poll;
 use std::time::Duration;
 use tokio::runtime::{Builder, Handle, Runtime};
 
-/// Futures of one loop that may be unfinished at once.
+/// Results that other threads may owe one loop before it is refused a future.
 const FUTURE_LIMIT: usize = 16_384;
 /// How long a runtime that is ending waits for tasks that block.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -32,14 +32,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 static SHARED: Mutex<Weak<Side>> = Mutex::new(Weak::new());
 
 thread_local! {
-    static LINK: RefCell<Option<Link>> = const { RefCell::new(None) };
-}
-
-/// A loop's share in the runtime, which ends with the last share.
-struct Link {
-    side: Arc<Side>,
-    /// Each unfinished future holds a clone, which counts them.
-    futures: Arc<()>,
+    /// This loop's share in the runtime, which ends with the last share.
+    static SHARE: RefCell<Option<Arc<Side>>> = const { RefCell::new(None) };
 }
 
 struct Side {
@@ -71,15 +65,15 @@ impl Drop for Side {
     }
 }
 
-fn with_link<R>(use_link: impl FnOnce(&Link) -> R) -> Result<R> {
-    if LINK.with_borrow(Option::is_none) {
-        LINK.set(Some(Link { side: Side::shared()?, futures: Arc::default() }));
+fn with_share<R>(use_runtime: impl FnOnce(&Handle) -> R) -> Result<R> {
+    if SHARE.with_borrow(Option::is_none) {
+        SHARE.set(Some(Side::shared().map_err(|error| error.context("cannot start tokio"))?));
     }
-    Ok(LINK.with_borrow(|link| use_link(link.as_ref().expect("it has just been set"))))
+    Ok(SHARE.with_borrow(|side| use_runtime(&side.as_ref().expect("it has just been set").handle)))
 }
 
 /// Runs `future` on tokio. The promise has its result, or an error if it panics, or
-/// [`ErrorKind::Busy`] while 16,384 others of this loop are unfinished.
+/// [`ErrorKind::Busy`] while 16,384 futures and pool jobs of this loop are unfinished.
 ///
 /// A graceful shutdown waits for it. So give what never ends, such as a driver's connection task,
 /// to `tokio::spawn` or to the [`handle`].
@@ -87,42 +81,38 @@ fn with_link<R>(use_link: impl FnOnce(&Link) -> R) -> Result<R> {
 pub fn on_tokio<T: Send + 'static>(
     future: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Promise<T> {
+    if pool::outstanding() >= FUTURE_LIMIT {
+        let why = format!("the bridge is full: {FUTURE_LIMIT} futures and jobs are unfinished");
+        return Promise::ready(Err(Error::of_kind(ErrorKind::Busy, why)));
+    }
     let origin = Origin::here(Kind::Promise);
-    let (side, counted) = match with_link(|link| (link.side.clone(), link.futures.clone())) {
-        Ok((_, counted)) if Arc::strong_count(&counted) - 1 > FUTURE_LIMIT => {
-            let why = format!("the bridge is full: {FUTURE_LIMIT} futures are unfinished");
-            return Promise::ready(Err(Error::of_kind(ErrorKind::Busy, why)));
-        }
-        Ok(link) => link,
-        Err(error) => return Promise::ready(Err(error.context("cannot start tokio"))),
-    };
-    let (promise, settler) = Promise::remote_from(origin);
-    side.handle.spawn(async move {
-        let mut future = pin!(future);
-        let result = std::future::poll_fn(|cx| {
-            let outer = origin.make_current();
-            let step = panics::catch(|| Ok(future.as_mut().poll(cx)));
-            outer.make_current();
-            step.unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+    let promise = with_share(|runtime| {
+        let (promise, settler) = Promise::remote_from(origin);
+        runtime.spawn(async move {
+            let mut future = pin!(future);
+            let result = std::future::poll_fn(|cx| {
+                let outer = origin.make_current();
+                let step = panics::catch(|| Ok(future.as_mut().poll(cx)));
+                outer.make_current();
+                step.unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+            });
+            settler.settle(result.await);
         });
-        let result = result.await;
-        drop(counted);
-        settler.settle(result);
+        promise
     });
-    promise
+    promise.unwrap_or_else(|error| Promise::ready(Err(error)))
 }
 
 /// The runtime's handle, for spawning background tasks, or entering it to build a client.
 pub fn handle() -> Result<Handle> {
     // A share for one of its own threads, or of the pool's, would keep it running for ever.
-    let is_helper = Handle::try_current().is_ok() || crate::pool::is_worker();
+    let is_helper = Handle::try_current().is_ok() || pool::is_worker();
     let running = lock(&SHARED).upgrade().filter(|_| is_helper);
-    running
-        .map_or_else(|| with_link(|link| link.side.handle.clone()), |side| Ok(side.handle.clone()))
+    running.map_or_else(|| with_share(Handle::clone), |side| Ok(side.handle.clone()))
 }
 
 /// Gives up this thread's share in the runtime, as its end does too. With the last share the runtime
 /// shuts down, and drops its tasks. Rondel's server calls this when its `run` returns.
 pub fn release() {
-    LINK.take();
+    SHARE.take();
 }

@@ -68,17 +68,22 @@ impl Callback {
     }
 }
 
+/// Callbacks in order. One that has been cleared leaves a gap.
+pub(crate) type Queue = RefCell<VecDeque<Option<Callback>>>;
+
 impl Origin {
-    /// Generic down to the push, so that the callback is built in its place in the queue.
+    /// Builds the callback in its place, since copying one that is just built stalls the processor.
+    #[inline(always)]
+    pub(crate) fn push_to<O: Outcome>(self, queue: &Queue, callback: impl FnOnce() -> O + 'static) {
+        queue.borrow_mut().extend(std::iter::once_with(|| Some(Callback::new(self, callback))));
+    }
+
     #[inline]
     pub(crate) fn queue_microtask<O: Outcome>(self, callback: impl FnOnce() -> O + 'static) {
-        Loop::try_with(|Loop { callbacks, .. }| {
-            callbacks.push(&callbacks.microtasks, Callback::new(self, callback))
-        });
+        Loop::try_with(|this| this.callbacks.push_microtask(self, callback));
     }
 }
 
-type Queue = RefCell<VecDeque<Callback>>;
 type ErrorCallback = Rc<dyn Fn(Error, Origin)>;
 type ErrorRouter = fn(Origin, Error);
 
@@ -97,9 +102,13 @@ pub(crate) struct Callbacks {
 
 impl Callbacks {
     #[inline(always)]
-    fn push(&self, queue: &Queue, callback: Callback) {
-        queue.borrow_mut().push_back(callback);
+    pub fn push_microtask<O: Outcome>(
+        &self,
+        origin: Origin,
+        callback: impl FnOnce() -> O + 'static,
+    ) {
         self.needs_drain.set(true);
+        origin.push_to(&self.microtasks, callback);
     }
 
     /// Takes one step from the tasks' budget for this drain, if any is left.
@@ -192,7 +201,7 @@ impl Loop {
     #[inline(never)]
     fn drain_queues(&self) {
         let callbacks = &self.callbacks;
-        let pop = |queue: &Queue| queue.borrow_mut().pop_front();
+        let pop = |queue: &Queue| queue.borrow_mut().pop_front().flatten();
         callbacks.between.set(false);
         while callbacks.needs_drain.replace(false) {
             for queue in [&callbacks.ticks, &callbacks.microtasks] {
@@ -268,7 +277,8 @@ pub(crate) fn report_later(origin: Origin, error: Error) {
 pub fn next_tick<O: Outcome>(callback: impl FnOnce() -> O + 'static) {
     let origin = Origin::here(Kind::Tick);
     Loop::try_with(|Loop { callbacks, .. }| {
-        callbacks.push(&callbacks.ticks, Callback::new(origin, callback))
+        callbacks.needs_drain.set(true);
+        origin.push_to(&callbacks.ticks, callback);
     });
 }
 

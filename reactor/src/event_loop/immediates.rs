@@ -2,16 +2,15 @@
 
 use super::Loop;
 use crate::Outcome;
-use crate::callback::Callback;
+use crate::callback::Queue;
 use crate::origin::{Kind, Origin};
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::cell::Cell;
 use std::marker::PhantomData;
 
 #[derive(Default)]
 pub(crate) struct Immediates {
-    /// A cleared immediate leaves a gap, so that a serial number gives a position.
-    queue: RefCell<VecDeque<Option<Callback>>>,
+    /// Its gaps let a serial number give a position.
+    queue: Queue,
     first_serial: Cell<u64>,
 }
 
@@ -42,9 +41,9 @@ impl Origin {
         callback: impl FnOnce() -> O + 'static,
     ) -> Immediate {
         let serial = Loop::try_with(|this| {
-            let mut queue = this.immediates.queue.borrow_mut();
-            queue.push_back(Some(Callback::new(self, callback)));
-            this.immediates.first_serial.get() + queue.len() as u64 - 1
+            let Immediates { queue, first_serial } = &this.immediates;
+            self.push_to(queue, callback);
+            first_serial.get() + queue.borrow().len() as u64 - 1
         });
         Immediate { serial: serial.unwrap_or_default(), on_this_thread: PhantomData }
     }

@@ -84,8 +84,12 @@ impl<T: 'static> Promise<T> {
     pub fn then<O: Outcome>(self, callback: impl FnOnce(Result<T>) -> O + 'static) {
         let shared = self.0;
         shared.origin.set(Origin::here(shared.origin.get().kind));
-        let callback = Thunk::new(|result| callback(result).into_result());
-        shared.state.borrow_mut().waiter = Some(Waiter::Callback(callback));
+        let build = || Waiter::Callback(Thunk::new(|result| callback(result).into_result()));
+        // A task may have polled it before.
+        if shared.state.borrow().waiter.is_some() {
+            shared.state.borrow_mut().waiter = None;
+        }
+        shared.state.borrow_mut().waiter.get_or_insert_with(build);
         if shared.is_settled() {
             shared.queue_reaction();
         }
@@ -222,7 +226,9 @@ impl<T: 'static> Shared<T> {
 
     #[inline]
     fn queue_reaction(self: Rc<Self>) {
-        self.origin.get().queue_microtask(move || self.react());
+        Loop::try_with(|this| {
+            this.callbacks.push_microtask(self.origin.get(), move || self.react())
+        });
     }
 
     /// The promise was given up for its callback, so nothing else can borrow its state meanwhile.
