@@ -26,6 +26,8 @@ pub fn report(only: &str) -> Result<()> {
         pool_512_at_once: [1_024, 102_400],
         wake_one_by_one: [100, 10_000],
         wake_in_a_flood: [10_000, 1_000_000],
+        bridge_one_by_one: [100, 10_000],
+        bridge_512_at_once: [1_024, 102_400],
     };
     // As many blocking threads as Rondel and Node have, and I/O on, as in any server.
     let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(4).build()?;
@@ -43,7 +45,7 @@ pub fn report(only: &str) -> Result<()> {
             })?;
             let node = on_node(name, count);
             let ratio = node.map_or(tokio, |node| node.min(tokio)) / ours;
-            let node = node.map_or("not installed".into(), |node| format!("{node:.0}"));
+            let node = node.map_or_else(String::new, |node| format!("{node:.0}"));
             println!(
                 "| {} | {count} | {ours:.0} | {tokio:.0} | {node} | {ratio:.1} |",
                 name.replace('_', " ")
@@ -53,6 +55,7 @@ pub fn report(only: &str) -> Result<()> {
     Ok(())
 }
 
+/// `None` if Node is not installed, or has no such case.
 fn on_node(name: &str, count: usize) -> Option<f64> {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/on_node.mjs");
     let output = Command::new("node").args([script, name, &count.to_string()]).output().ok()?;

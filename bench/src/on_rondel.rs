@@ -1,7 +1,7 @@
 //! Each function does `count` of one thing. `on_tokio.rs` and `on_node.mjs` do the same.
 
 use rondel::reactor::run;
-use rondel::{Promise, Remote, Result, offload, set_immediate, set_timeout, spawn};
+use rondel::{Promise, Remote, Result, offload, on_tokio, set_immediate, set_timeout, spawn};
 use std::hint::black_box;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -97,4 +97,19 @@ pub fn wake_in_a_flood(count: usize) -> Result<()> {
         }
     });
     run()
+}
+
+pub fn bridge_one_by_one(count: usize) -> Result<()> {
+    spawn(bridged_futures(count)).wait()
+}
+
+pub fn bridge_512_at_once(count: usize) -> Result<()> {
+    Promise::all((0..512).map(|_| spawn(bridged_futures(count / 512)))).wait().map(drop)
+}
+
+async fn bridged_futures(count: usize) -> Result<()> {
+    for n in 0..count {
+        black_box(on_tokio(async move { Ok(n) }).await?);
+    }
+    Ok(())
 }

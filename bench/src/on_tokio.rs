@@ -2,9 +2,10 @@
 
 use std::hint::black_box;
 use std::pin::Pin;
+use std::sync::LazyLock;
 use std::task::{Context, Waker};
 use std::time::Duration;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{LocalSet, spawn_blocking, spawn_local, yield_now};
 use tokio::time::sleep;
@@ -99,4 +100,25 @@ pub fn wake_in_a_flood(runtime: &Runtime, count: usize) {
     let (wake, mut wakes) = mpsc::unbounded_channel();
     std::thread::spawn(move || (0..count).try_for_each(|n| wake.send(n)));
     runtime.block_on(async { while black_box(wakes.recv().await).is_some() {} });
+}
+
+pub fn bridge_one_by_one(runtime: &Runtime, count: usize) {
+    runtime.block_on(tasks_elsewhere(count));
+}
+
+pub fn bridge_512_at_once(runtime: &Runtime, count: usize) {
+    run(
+        runtime,
+        async move { (0..512).for_each(|_| drop(spawn_local(tasks_elsewhere(count / 512)))) },
+    );
+}
+
+/// Each runs on a second runtime's thread.
+async fn tasks_elsewhere(count: usize) {
+    static SIDE: LazyLock<Runtime> = LazyLock::new(|| {
+        Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
+    });
+    for n in 0..count {
+        black_box(SIDE.spawn(async move { n }).await.unwrap());
+    }
 }

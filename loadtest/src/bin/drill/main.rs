@@ -42,7 +42,7 @@ enum Drill {
     Package,
     /// Build time, crates and binary size for hello world, beside axum's
     Footprint,
-    /// Memory for an idle connection
+    /// Memory for an idle connection, and for a WebSocket that has echoed 20 kB
     Idle,
     /// Mixed requests and aborts on 10,000 connections
     Soak {

@@ -1,12 +1,14 @@
 //! Many connections, for a long time.
 
 use crate::{Instance, check};
-use loadtest::http::{Client, request};
+use loadtest::http::{Client, request, socket};
 use loadtest::metrics::Metrics;
 use loadtest::process::wait_until;
 use rondel::{Error, Result};
 use std::path::Path;
 use std::time::{Duration, Instant};
+use tungstenite::client::client_with_config;
+use tungstenite::protocol::WebSocketConfig;
 
 const CONNECTIONS: usize = 10_000;
 /// Requests in flight at once.
@@ -18,12 +20,22 @@ fn connect(port: u16) -> Result<Client> {
 }
 
 pub fn idle(testbed: &Path) -> Result<()> {
+    weigh(testbed, "connections", connect)?;
+    weigh(testbed, "WebSockets", |port| {
+        let config = WebSocketConfig::default().read_buffer_size(4 << 10);
+        let url = format!("ws://127.0.0.1:{port}/ws");
+        let (mut socket, _) = client_with_config(url, socket(port)?, Some(config))?;
+        socket.send("x".repeat(20_000).into())?;
+        Ok(socket.read().and_then(|_| socket.get_ref().try_clone().map_err(Into::into))?)
+    })
+}
+
+fn weigh<T>(testbed: &Path, what: &str, open: impl Fn(u16) -> Result<T>) -> Result<()> {
     let instance = Instance::start(testbed, &[])?;
     let before = instance.process.rss()?;
-    let _clients: Vec<_> =
-        (0..CONNECTIONS).map(|_| connect(instance.port)).collect::<Result<_>>()?;
+    let _clients: Vec<_> = (0..CONNECTIONS).map(|_| open(instance.port)).collect::<Result<_>>()?;
     let each = (instance.process.rss()? - before) / CONNECTIONS as u64;
-    println!("{each} bytes of RSS for each of {CONNECTIONS} idle connections");
+    println!("{each} bytes of RSS for each of {CONNECTIONS} idle {what}");
     Ok(())
 }
 
