@@ -68,6 +68,12 @@ const scenarios = {
     assert.equal(await apart.getByText(text).count(), 0);
   },
 
+  async health() {
+    const page = await visit(base);
+    await page.getByRole("row", { name: /\/block\/\{ms\} timer loadtest\/src\/bin\/testbed\.rs:/ }).waitFor();
+    await page.getByRole("status").filter({ hasText: /^Blocked for.*handler/ }).waitFor();
+  },
+
   async notes() {
     const [writer, reader] = [await visit(base), await visit(base)];
     await reader.getByText("Live").waitFor();

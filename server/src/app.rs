@@ -51,7 +51,7 @@ impl App {
     /// Serves the [metrics](crate::metrics) at `path`, in Prometheus's text format.
     #[track_caller]
     pub fn metrics(&mut self, path: &str) -> &mut Route {
-        self.get(path, Fleet::current().scrape_handler()).essential()
+        self.get(path, crate::scrape::handler(Fleet::current())).essential()
     }
 
     /// Replaces the plain-text answer to errors, panics, 404s and refusals. The response has the

@@ -71,6 +71,7 @@ pub mod metrics;
 pub mod middleware;
 mod routing;
 mod run;
+mod scrape;
 mod state;
 pub mod testing;
 #[cfg(feature = "tls")]

@@ -15,6 +15,7 @@
 //! A [`Stream`] is the convenient form of a connection. A protocol that must hold a great many
 //! cheaply takes each [`Incoming`] as a bare [`Socket`], and gives them all one [`Watcher`].
 
+mod bound;
 mod connect;
 mod listener;
 mod socket;
@@ -25,8 +26,9 @@ mod wire;
 mod write_queue;
 
 pub use crate::event_loop::poller::{Readiness, SocketWaker, Watcher};
+pub use bound::Bound;
 pub use connect::{Connector, connect, connect_unix};
-pub use listener::{Bound, Incoming, Listener, listen, listen_unix};
+pub use listener::{Incoming, Listener, listen, listen_unix};
 pub use socket::{Socket, with_read_buffer};
 pub use stream::{Connection, Stream};
 pub use write_queue::WriteQueue;

@@ -83,7 +83,7 @@ impl Admin {
         // These come out of the descriptors that the service leaves in reserve.
         app.limits().connections = 64;
         app.get("/", |_, res| res.html(PAGE));
-        app.get("/metrics", fleet.clone().scrape_handler());
+        app.get("/metrics", crate::scrape::handler(fleet.clone()));
         let fleet = app.state(fleet);
         app.get("/stalls", move |_, res| res.json(&report::stalls(&fleet.get())));
         app.get("/live.json", move |_, res| res.json(&report::live(&fleet.get())));

@@ -1,8 +1,8 @@
 //! How an error, a panic or a forgotten response becomes an answer.
 
-use super::{Exchange, Response, Stage};
+use super::{Exchange, RequestId, Response, Stage};
 use crate::codec::reason;
-use crate::middleware::RequestId;
+
 use crate::{Error, ErrorKind, Result};
 use rondel_reactor::log;
 use rondel_reactor::origin::{Context, Kind, Label, Origin, route_errors};

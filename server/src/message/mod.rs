@@ -8,6 +8,7 @@ mod exchange;
 mod failure;
 mod framed;
 mod headers;
+mod id;
 mod protocol;
 mod reply;
 mod request;
@@ -23,6 +24,7 @@ pub use failure::Failure;
 pub(crate) use failure::{ErrorHandler, install_error_router};
 pub(crate) use framed::{read_data_directly, write_chunk, write_end};
 pub(crate) use headers::Headers;
+pub use id::RequestId;
 #[cfg(feature = "websocket")]
 pub(crate) use protocol::Protocol;
 pub(crate) use protocol::{Account, Switched, Turn};

@@ -26,7 +26,7 @@ impl<T> Each<'_, T> {
     }
 }
 
-pub(super) fn render(fleet: &Fleet) -> String {
+pub(crate) fn render(fleet: &Fleet) -> String {
     let read = |(index, stats): (usize, Arc<LoopStats>)| {
         let labels =
             if fleet.size() > 1 { Labels::default().and("loop", index) } else { Labels::default() };

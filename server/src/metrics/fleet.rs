@@ -1,9 +1,6 @@
 use super::LoopStats;
-use crate::{Request, Response, lock, set_immediate};
-use bytes::Bytes;
+use crate::lock;
 use std::cell::RefCell;
-
-use std::rc::Rc;
 
 use std::sync::{Arc, Mutex};
 
@@ -58,23 +55,5 @@ impl Fleet {
         };
         let loops = lock(&self.loops);
         loops.len() > 1 && loops.iter().flatten().any(is_less_busy)
-    }
-
-    /// The handler of a metrics route. The scrapes of one turn share their text, so that many
-    /// cannot make it slow.
-    pub fn scrape_handler(self: Arc<Self>) -> impl Fn(&Request, Response) {
-        let waiting = Rc::new(RefCell::new(Vec::new()));
-        move |_, res| {
-            let res = res.header("content-type", "text/plain; version=0.0.4; charset=utf-8");
-            waiting.borrow_mut().push(res);
-            if waiting.borrow().len() == 1 {
-                let (fleet, waiting) = (self.clone(), waiting.clone());
-                set_immediate(move || {
-                    let scrapes = waiting.take();
-                    let text = Bytes::from(super::export::render(&fleet));
-                    scrapes.into_iter().for_each(|res| res.send(text.clone()));
-                });
-            }
-        }
     }
 }

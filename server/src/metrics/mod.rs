@@ -23,5 +23,6 @@ mod stats;
 mod text;
 
 pub use custom::{Counter, Gauge, Histogram, counter, gauge, histogram};
+pub(crate) use export::render;
 pub(crate) use fleet::Fleet;
 pub(crate) use stats::{Ending, Limit, LoopStats, RouteStats};

@@ -18,10 +18,11 @@ mod cors;
 mod request_id;
 mod shed;
 
+pub use crate::message::RequestId;
 #[cfg(feature = "access-log")]
 pub use access_log::access_log;
 #[cfg(feature = "compression")]
 pub use compression::compression;
 pub use cors::Cors;
-pub use request_id::{RequestId, request_ids};
+pub use request_id::request_ids;
 pub use shed::shed_load;

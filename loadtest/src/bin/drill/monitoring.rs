@@ -3,7 +3,7 @@
 use crate::{Instance, check};
 use loadtest::http::get;
 use loadtest::metrics::Metrics;
-use loadtest::process::{Process, free_port, output, wait_until, workspace};
+use loadtest::process::{Process, browse, free_port, output, wait_until, workspace};
 
 use rondel::Result;
 use serde_json::{Value, json};
@@ -68,35 +68,8 @@ pub fn page(testbed: &Path) -> Result<()> {
     get(instance.port, "/block/150?in=timer")?;
     std::thread::scope(|scope| {
         scope.spawn(|| get(instance.port, "/block/600000"));
-        let page = browse(instance.admin);
-        instance.process.signal(rustix::process::Signal::KILL)?;
-        let page = page?;
-        let row = "<td>/block/{ms}</td><td>timer</td><td>loadtest/src/bin/testbed.rs:";
-        check(page.contains(row), "the table has the earlier stall's route, kind and line")?;
-        let status =
-            page.split("role=\"status\"").nth(1).and_then(|rest| rest.split(['>', '<']).nth(1));
-        let status = status.unwrap_or_default();
-        check(status.starts_with("Blocked for") && status.contains("handler"), status)
-    })
-}
-
-/// The page as it stands after three seconds.
-fn browse(port: u16) -> Result<String> {
-    let (profile, mut chromium) = (tempfile::tempdir()?, Command::new("chromium"));
-    chromium.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-sync",
-    ]);
-    chromium.args(["--disable-background-networking", "--disable-component-update"]);
-    chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-    chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-    chromium.arg(format!("--user-data-dir={}", profile.path().display()));
-    output(
-        chromium
-            .args(["--dump-dom", "--virtual-time-budget=3000"])
-            .arg(format!("http://127.0.0.1:{port}/")),
-    )
+        let seen = browse(&["health", &format!("http://127.0.0.1:{}", instance.admin)]);
+        instance.process.signal(rustix::process::Signal::KILL).and(seen)
+    })?;
+    check(true, "the page names the stall under way, and the earlier one's route, kind and line")
 }
