@@ -37,6 +37,13 @@ impl Identity {
         roots
     }
 
+    fn client_config(&self) -> Result<rustls::ClientConfig> {
+        let provider = rustls::crypto::aws_lc_rs::default_provider().into();
+        let builder = rustls::ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?;
+        Ok(builder.with_root_certificates(self.roots()).with_no_client_auth())
+    }
+
     fn pair(&self) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
         (
             vec![CertificateDer::from_pem_file(&self.chain).unwrap()],
@@ -235,29 +242,40 @@ fn your_own_configuration_can_ask_for_a_client_certificate() -> Result<()> {
 
 #[test]
 fn an_authority_cannot_silently_replace_your_own_configuration() -> Result<()> {
-    let (identity, provider) = (Identity::new(), rustls::crypto::aws_lc_rs::default_provider());
-    let config = rustls::ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(identity.roots())
-        .with_no_client_auth();
+    let identity = Identity::new();
+    let config = identity.client_config()?;
     let error = Client::new().tls_config(config).trust_pem_file(&identity.chain).err().unwrap();
     assert!(error.to_string().contains("`tls_config`") && error.site().file() == file!());
     Ok(())
 }
 
+/// It takes less in a timeout than is encrypted at once.
 #[test]
-fn a_slow_reader_that_keeps_reading_outlasts_the_write_timeout() -> Result<()> {
-    let (identity, mut app) = (Identity::new(), App::new());
-    app.limits().write_timeout = seconds(8);
-    app.get("/", |_, res| res.send(vec![b'x'; 24 << 20]));
-    let url = format!("https://{}", serve(app, identity.tls()?));
-    let body = identity.client().get(url).open().wait()?.into_body();
-    let (clock, mut length) = (TestClock::start(), 0);
-    for _ in 0..30 {
-        length += body.take_ready(usize::MAX).map(|chunk| chunk.len()).sum::<usize>();
-        clock.advance(seconds(1))?;
+fn a_slow_reader_is_timed_out_only_once_it_stops() -> Result<()> {
+    use std::io::{Read, Write};
+    let (identity, mut app, clock) = (Identity::new(), App::new(), TestClock::start());
+    app.get("/", |_, res| {
+        res.on_close(|reason| note(reason.name()));
+        res.send(vec![b'x'; 8 << 20]);
+    });
+    let path = identity.folder.path().join("socket");
+    app.listen_on(net::Bound::unix(&path)?.tls(identity.tls()?))?;
+
+    let mut socket = std::os::unix::net::UnixStream::connect(path)?;
+    let name = std::net::Ipv4Addr::LOCALHOST.into();
+    let mut session = rustls::ClientConnection::new(identity.client_config()?.into(), name)?;
+    session.writer().write_all(get("/").as_bytes())?;
+    socket.set_nonblocking(true)?;
+    while session.is_handshaking() || session.wants_write() {
+        _ = session.complete_io(&mut socket);
+        clock.advance(Duration::ZERO)?;
     }
-    drop(clock);
-    assert_eq!(length + body.collect(24 << 20).wait()?.len(), 24 << 20);
+    for _ in 0..20 {
+        socket.read_exact(&mut [0; 40 << 10])?;
+        clock.advance(seconds(40))?;
+    }
+    assert_eq!(notes(), "");
+    clock.advance(seconds(80))?;
+    assert_eq!(notes(), "timed_out");
     Ok(())
 }
