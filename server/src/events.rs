@@ -92,7 +92,8 @@ pub struct EventStream(Rc<Open>);
 struct Open {
     writer: Writer,
     exchange: Rc<Exchange>,
-    written: Cell<u64>,
+    has_written: Cell<bool>,
+    is_cut: Cell<bool>,
 }
 
 impl Drop for Open {
@@ -103,7 +104,7 @@ impl Drop for Open {
 
 impl Open {
     fn write(&self, events: Bytes) -> bool {
-        self.written.update(|written| written + events.len() as u64);
+        self.has_written.set(true);
         self.writer.write(events)
     }
 }
@@ -113,17 +114,13 @@ impl Subscriber for Open {
         self.writer.buffered()
     }
 
-    fn sent(&self) -> u64 {
-        self.written.get().saturating_sub(self.backlog() as u64)
-    }
-
     fn deliver(&self, events: &Bytes, _: usize) {
         self.write(events.clone());
     }
 
     fn cut(&self) {
+        self.is_cut.set(true);
         self.exchange.cut();
-        self.writer.end();
     }
 }
 
@@ -146,11 +143,16 @@ impl Response {
         writer.on_close(move || keep_alive.clear());
         let exchange = response.exchange.clone();
         response.send_live(reader);
-        let open = Rc::new(Open { writer, exchange, written: Cell::new(0) });
+        let open = Rc::new(Open {
+            writer,
+            exchange,
+            has_written: Cell::new(false),
+            is_cut: Cell::new(false),
+        });
         // Firefox reports a stream as open only at the first byte of its body.
         let silent = Rc::downgrade(&open);
         set_timeout(Duration::ZERO, move || {
-            silent.upgrade().filter(|it| it.written.get() == 0).inspect(|it| _ = it.write(COMMENT));
+            silent.upgrade().filter(|it| !it.has_written.get()).inspect(|it| _ = it.write(COMMENT));
         });
         EventStream(open)
     }
@@ -182,7 +184,7 @@ impl EventStream {
 
     /// Whether nothing more can be sent.
     pub fn is_closed(&self) -> bool {
-        self.0.writer.is_closed()
+        self.0.is_cut.get() || self.0.writer.is_closed()
     }
 
     /// Ends the stream.
@@ -195,8 +197,8 @@ impl EventStream {
 /// Sends each event to many streams, formatting it once. Clones share their subscribers, across
 /// loops and threads too. When the last is dropped, it lets go of them.
 ///
-/// A slow subscriber holds up nobody. Once it is 16 MiB behind, or is 1 MiB behind and takes nothing
-/// for 5 seconds, it is disconnected, and a browser then reconnects by itself.
+/// A slow subscriber holds up nobody. Once it is 16 MiB behind it is disconnected, and a browser then
+/// reconnects by itself.
 ///
 /// ```
 /// use rondel::{App, Broadcast};

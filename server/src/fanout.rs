@@ -4,7 +4,7 @@
 //! joins those that have gathered, so that a burst costs a subscriber one write.
 
 use crate::metrics::{Limit, LoopStats};
-use crate::time::Time;
+
 use crate::{Remote, lock};
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -13,12 +13,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
 
-/// How far behind a subscriber may be while it takes nothing, and for how long.
-const BACKLOG: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(5);
-/// How far behind it may be while it still takes some.
+/// How far behind a subscriber may be. One that takes nothing meets the write timeout too.
 const BACKLOG_CEILING: usize = 16 << 20;
 /// The same for what is sent to it alone, where the sender is told to wait and may not listen.
 const DIRECT_CEILING: usize = 64 << 20;
@@ -36,8 +32,6 @@ thread_local! {
 pub(crate) trait Subscriber {
     /// How many bytes it has yet to send.
     fn backlog(&self) -> usize;
-    /// How many it has sent so far.
-    fn sent(&self) -> u64;
     /// `audience` is how many on this loop get these same bytes.
     fn deliver(&self, frames: &Bytes, audience: usize);
     fn cut(&self);
@@ -45,8 +39,6 @@ pub(crate) trait Subscriber {
 
 struct Member {
     subscriber: Rc<dyn Subscriber>,
-    /// When it was found behind, and how much it had sent by then.
-    behind: Option<(Time, u64)>,
     is_cut: bool,
 }
 
@@ -101,7 +93,7 @@ impl Hub {
             Some(audience) => audience.size += 1,
             None => loops.push(Audience { inbox, remote: Remote::new(), size: 1 }),
         }
-        let member = Member { subscriber, behind: None, is_cut: false };
+        let member = Member { subscriber, is_cut: false };
         let key = AUDIENCES.with_borrow_mut(|all| all.entry(*id).or_default().insert(member));
         Subscription { hub: Arc::downgrade(self), name, topic: *id, key }
     }
@@ -222,19 +214,10 @@ fn for_each_member(topic: TopicId, mut act: impl FnMut(&mut Member, usize)) {
 
 impl Member {
     fn deliver(&mut self, frames: &Bytes, audience: usize) {
-        let backlog = self.subscriber.backlog();
-        if backlog >= BACKLOG && (backlog >= BACKLOG_CEILING || self.has_stopped()) {
-            self.cut();
-        } else {
-            self.subscriber.deliver(frames, audience);
+        match self.subscriber.backlog() {
+            ..BACKLOG_CEILING => self.subscriber.deliver(frames, audience),
+            _ => self.cut(),
         }
-    }
-
-    #[cold]
-    fn has_stopped(&mut self) -> bool {
-        let (now, sent) = (Time::recent(), self.subscriber.sent());
-        self.behind.take_if(|(_, before)| *before != sent);
-        now.since(self.behind.get_or_insert((now, sent)).0) >= PATIENCE
     }
 
     fn cut(&mut self) {

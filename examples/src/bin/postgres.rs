@@ -34,7 +34,7 @@ async fn highest(pool: Pool) -> Result<BTreeMap<String, i64>> {
 /// Without deadlines, work would gather behind a stuck database and be done after its request failed.
 fn pool_for(url: &str) -> Result<Pool> {
     let mut config: tokio_postgres::Config = url.parse()?;
-    config.options("-c statement_timeout=5s");
+    config.options(format!("-c statement_timeout=5s {}", config.get_options().unwrap_or_default()));
     let pool = Pool::builder(Manager::new(config, tokio_postgres::NoTls)).runtime(Runtime::Tokio1);
     let patience = Some(Duration::from_secs(5));
     Ok(pool.create_timeout(patience).wait_timeout(patience).build()?)

@@ -9,6 +9,7 @@ use crate::net::SocketWaker;
 use crate::stream::{Reader, Writer, pipe};
 use crate::time::Time;
 use crate::{Error, ErrorKind, Resolver, Timer, set_immediate, set_timeout};
+use rondel_reactor::log;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
@@ -45,6 +46,8 @@ pub(super) enum Taker {
     Gathering(Resolver<Answer>, Box<Answer<()>>),
     Head(Resolver<Answer<Reader>>),
     Stream(Writer),
+    /// It has had all of its stream, and the request's body is still being sent.
+    Served,
     #[default]
     Gone,
 }
@@ -158,11 +161,27 @@ impl Call {
         }
     }
 
+    /// The answer has come ahead of the end of the request. A stream ends now, and whatever its taker
+    /// does next, the request goes on.
+    pub fn end_stream_early(&self) {
+        if self.is_streamed()
+            && let Taker::Stream(writer) = self.taker.replace(Taker::Served)
+        {
+            writer.end();
+        }
+    }
+
+    pub fn abandon(&self, why: &'static str) {
+        if !matches!(*self.taker.borrow(), Taker::Served) {
+            self.fail(Error::of_kind(ErrorKind::Closed, why));
+        }
+    }
+
     pub fn finish(&self, body: Vec<u8>) {
         match self.end() {
             Taker::Gathering(resolver, head) => resolver.resolve(head.with_body(body.into())),
             Taker::Stream(writer) => writer.end(),
-            Taker::Whole(_) | Taker::Head(_) | Taker::Gone => {}
+            Taker::Whole(_) | Taker::Head(_) | Taker::Served | Taker::Gone => {}
         }
     }
 
@@ -179,6 +198,9 @@ impl Call {
             Taker::Whole(resolver) | Taker::Gathering(resolver, _) => resolver.settle(Err(error)),
             Taker::Head(resolver) => resolver.settle(Err(error)),
             Taker::Stream(writer) => writer.fail(error),
+            Taker::Served => {
+                log::warn(format_args!("a request was cut short after its answer: {error:?}"))
+            }
             Taker::Gone => {}
         }
     }

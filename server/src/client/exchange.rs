@@ -99,10 +99,11 @@ impl Exchange {
         if let Some(answer) = self.answer() {
             let has_failed = self.write_failure.is_some();
             let is_all_sent = self.upload.is_none() && output.is_empty() && !has_failed;
-            if is_all_sent || has_failed || !answer.is_success {
+            if is_all_sent || has_failed || !answer.is_success || self.call.is_late.get() {
                 let is_clean = is_all_sent && answer.decoder.is_done();
                 return Some(End::Answered { keep_for: answer.keep_for.filter(|_| is_clean) });
             }
+            self.call.end_stream_early();
         }
         if socket.is_readable() && self.call.wants_more() {
             socket.waker().wake();

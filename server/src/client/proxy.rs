@@ -5,7 +5,7 @@ use super::plan::{Outgoing, Plan};
 use super::{Answer, Client, ClientRequest};
 use crate::codec::list;
 use crate::stream::Reader;
-use crate::{Body, Error, ErrorKind, Reply, Request, Response, Result};
+use crate::{Body, Error, Reply, Request, Response, Result};
 use percent_encoding::percent_decode_str;
 
 /// Fields that concern one connection, besides those that `Connection` names.
@@ -105,9 +105,9 @@ impl ClientRequest {
     pub fn relay(self, response: Response) {
         let (response, (answer, call)) = (response.long_poll(), self.start(Taker::Head));
         if let Some(call) = call.as_ref().map(std::rc::Rc::downgrade) {
-            let left = || Error::of_kind(ErrorKind::Closed, "the client has left");
-            response
-                .on_close(move |_| call.upgrade().into_iter().for_each(|call| call.fail(left())));
+            response.on_close(move |_| {
+                call.upgrade().iter().for_each(|it| it.abandon("the client has left"))
+            });
         }
         answer.on_ok(|answer| {
             response.change(|reply| copy_head(&answer, reply)).send(Body::untyped(answer.body));

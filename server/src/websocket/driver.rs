@@ -136,6 +136,7 @@ impl Driver {
                 }
                 Ok(Some(_)) if handle.is_closed() => {}
                 Ok(Some(Received::Message(message))) => {
+                    self.give_up_at = Time::NEVER;
                     handle.call(&handle.0.on_message, |callback| callback(&handle, message));
                 }
                 Ok(Some(Received::Ping(payload))) => self.send_control(Control::Pong, &payload),
@@ -171,7 +172,7 @@ impl Driver {
         });
         turn.stats.bytes_sent.add(sent as u64);
         turn.has_progressed |= sent > 0;
-        shared.sent.update(|total| total + sent as u64);
+
         if was_blocked && sent > 0 {
             // A ping would be behind all that, and its pong might not be read.
             self.heard = Time::recent();

@@ -54,7 +54,7 @@ pub(super) struct Shared {
     pub output: RefCell<WriteQueue>,
     /// The output's memory, with an even share of what other subscribers hold too.
     pub owned_output: Cell<usize>,
-    pub sent: Cell<u64>,
+
     /// Absent until the upgrade is complete, and during the socket's own turn.
     pub waker: Cell<Option<SocketWaker>>,
     /// Set once nothing more can be sent.
@@ -77,7 +77,7 @@ impl WebSocket {
             protocol: protocol.map(Box::from),
             output: RefCell::default(),
             owned_output: Cell::new(0),
-            sent: Cell::new(0),
+
             waker: Cell::new(None),
             close: RefCell::new(None),
             is_cut: Cell::new(false),
@@ -278,10 +278,6 @@ impl Shared {
 impl Subscriber for Shared {
     fn backlog(&self) -> usize {
         self.output.borrow().len()
-    }
-
-    fn sent(&self) -> u64 {
-        self.sent.get()
     }
 
     fn deliver(&self, frames: &Bytes, audience: usize) {

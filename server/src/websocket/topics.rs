@@ -6,8 +6,7 @@ use std::sync::{Arc, LazyLock};
 /// Named groups of WebSockets, on any loops. Keep it in a `static`, and publish from any thread.
 ///
 /// A message is framed once, and all subscribers get a topic's messages in one order. A slow one
-/// holds up nobody: once it is 16 MiB behind, or is 1 MiB behind and takes nothing for 5 seconds,
-/// it is cut.
+/// holds up nobody: once it is 16 MiB behind, it is cut.
 ///
 /// ```
 /// use rondel::websocket::Topics;

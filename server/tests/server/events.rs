@@ -45,8 +45,8 @@ fn a_slow_subscriber_is_dropped_and_holds_up_nobody() {
     let (slow, quick) = (bench.raw(get("/events")), bench.raw(get("/events")));
     slow.flow.pause();
     bench.settle();
-    for _ in 0..100 {
-        room.send("x".repeat(50_000));
+    for _ in 0..40 {
+        room.send("x".repeat(500_000));
         bench.pass(Duration::from_millis(100));
         assert!(quick.text().ends_with("x\n\n\r\n"));
     }

@@ -432,13 +432,33 @@ fn a_stream_that_moves_or_waits_for_its_reader_has_no_deadline() -> Result<()> {
 #[test]
 fn an_upload_goes_on_after_an_early_success() -> Result<()> {
     let mut app = App::new();
-    app.post("/", |req, res| {
-        req.stream().fold(0, |length, chunk| Ok(length + chunk.len())).on_ok(note);
-        res.status(202).end();
+    app.post("/{status}", |req, res| {
+        req.stream()
+            .fold(0, |length, chunk| Ok(length + chunk.len()))
+            .then(|length| note(length.is_ok()));
+        req.param("status").map(|status| res.status(status).end())
     })
     .stream_body(u64::MAX);
-    assert_eq!(client::post(serve(app)).body(vec![0; 32 << 20]).send().wait()?.status(), 202);
-    assert_eq!(wait_for_note(), (32 << 20).to_string());
+    let (direct, body) = (serve(app), Bytes::from(vec![0; 32 << 20]));
+    for (url, status) in
+        [direct.clone(), proxy(direct)].iter().flat_map(|url| [(url, 202), (url, 204)])
+    {
+        let request = || client::post(url).segment(status).body(body.clone());
+        assert_eq!((request().send().wait()?.status(), &*wait_for_note()), (status, "true"));
+        let answer = request().open().wait()?.status();
+        assert_eq!((answer, &*wait_for_note()), (status, "true"));
+    }
+    Ok(())
+}
+
+#[test]
+fn an_early_success_stands_though_the_upstream_reads_no_more() -> Result<()> {
+    let (listener, clock) = (std::net::TcpListener::bind("127.0.0.1:0")?, TestClock::start());
+    let answer =
+        client::post(format!("http://{}", listener.local_addr()?)).body(vec![0; 32 << 20]).send();
+    let (mut upstream, _) = clock.advance(seconds(1)).and_then(|()| Ok(listener.accept()?))?;
+    std::io::Write::write_all(&mut upstream, OK.as_bytes())?;
+    assert_eq!(answer.wait()?.text()?, "ok");
     Ok(())
 }
 

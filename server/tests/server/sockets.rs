@@ -352,11 +352,11 @@ fn a_slow_subscriber_is_cut_and_a_burst_cuts_nobody() -> Result<()> {
     let bench = Bench::new(app_with(Upgrade::new(), |socket| TOPICS.subscribe("t", socket)));
     let (mut quick, slow) = (bench.get("/ws").websocket()?, open(&bench));
     slow.flow.pause();
-    for round in 0..3 {
+    for round in 0..7 {
         assert_eq!(TOPICS.subscribers("t"), 2, "{round}");
         (0..3000).for_each(|_| TOPICS.publish("t", vec![0; 1000]));
         (0..3000).for_each(|_| assert!(quick.receive().unwrap().is_ok()));
-        bench.pass(seconds(5));
+        bench.pass(seconds(1));
     }
     assert_eq!(
         (TOPICS.subscribers("t"), notes(), bench.fired("slow_subscriber")),
@@ -378,22 +378,6 @@ fn unfinished_messages_count_toward_the_memory_ceiling() {
         Vec::from_iter(sockets.iter().map(|raw| raw.ended.get())),
         [true, true, false, false]
     );
-}
-
-#[test]
-fn a_subscriber_that_catches_up_between_bursts_is_never_cut() -> Result<()> {
-    static TOPICS: Topics = Topics::new();
-    let bench = Bench::new(app_with(Upgrade::new(), |socket| {
-        ["large", "small"].iter().for_each(|topic| TOPICS.subscribe(topic, socket))
-    }));
-    let mut socket = bench.get("/ws").websocket()?;
-    for _ in 0..3 {
-        TOPICS.publish("large", vec![0; 2 << 20]);
-        TOPICS.publish("small", "news");
-        assert!(socket.receive()?.is_ok() && socket.receive()?.is_ok());
-        bench.pass(seconds(2));
-    }
-    Ok(())
 }
 
 #[test]
@@ -477,7 +461,7 @@ fn a_paused_socket_still_hears_what_came_before_its_client_left() {
         socket.on_message(|socket, message| {
             let socket = socket.clone();
             socket.pause();
-            set_timeout(Duration::from_millis(10), move || {
+            set_timeout(seconds(3), move || {
                 socket.send("done");
                 socket.resume();
             });
@@ -488,6 +472,6 @@ fn a_paused_socket_still_hears_what_came_before_its_client_left() {
     raw.send([b"a", b"b", b"c"].map(|text| frame(0x81, text)).concat());
     raw.send(frame(0x88, &4000_u16.to_be_bytes())).bench.settle();
     raw.connection.close();
-    bench.pass(seconds(1));
+    bench.pass(seconds(10));
     assert_eq!(notes(), "a b c 4000");
 }
