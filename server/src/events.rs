@@ -49,8 +49,8 @@ impl Event {
     /// Sets the id that a client sends as `Last-Event-ID` when it reconnects. Line ends in it are
     /// left out.
     #[must_use]
-    pub fn id(self, id: &str) -> Self {
-        self.field("id", id)
+    pub fn id(self, id: impl std::fmt::Display) -> Self {
+        self.field("id", &id.to_string())
     }
 
     /// Sets how long a client waits before it reconnects.
@@ -195,7 +195,7 @@ impl EventStream {
 }
 
 /// Sends each event to many streams, formatting it once. Clones share their subscribers, across
-/// loops and threads too. When the last is dropped, it lets go of them.
+/// loops and threads too. When the last is dropped, so are its streams, and they end.
 ///
 /// A slow subscriber holds up nobody. Once it is 16 MiB behind it is disconnected, and a browser then
 /// reconnects by itself.

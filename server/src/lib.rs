@@ -60,6 +60,7 @@ mod app;
 #[cfg(feature = "client")]
 pub mod client;
 mod codec;
+mod errand;
 mod events;
 mod fanout;
 #[cfg(feature = "files")]
@@ -84,6 +85,7 @@ pub use app::App;
 pub use bytes::Bytes;
 #[cfg(feature = "cookies")]
 pub use cookie::{Cookie, SameSite};
+pub use errand::delay_shutdown;
 pub use events::{Broadcast, Event, EventStream};
 #[cfg(feature = "files")]
 pub use files::Files;

@@ -1,10 +1,11 @@
 //! Running the loop, or several, until a signal says to stop.
 
+use crate::errand::Errand;
 use crate::metrics::Fleet;
 use crate::net::Bound;
 use crate::pool::Pool;
 use crate::signal::{Signal, on_first_signal};
-use crate::{App, Error, Limits, Remote, Result, Server, lock, pool, set_timeout, state};
+use crate::{App, Error, Limits, Remote, Result, Server, health, lock, pool, set_timeout, state};
 use rondel_reactor::{Hook, log, net, on_prepare, stop};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -57,7 +58,8 @@ impl Drop for SharedByLoops {
 }
 
 /// [Closes](Server::close) this loop's servers, waits for its pool jobs, bridged futures and outgoing
-/// requests that change something, and makes [`run`] return. Timers and tasks do not delay that.
+/// requests that change something, and makes [`run`] return. It waits for timers and tasks only through
+/// [`delay_shutdown`](crate::delay_shutdown).
 pub fn shut_down() {
     if SHUTDOWN.with_borrow(Option::is_some) {
         return;
@@ -76,19 +78,30 @@ pub fn shut_down() {
     let service = net::Service::start();
     let hook = on_prepare(move |hook| {
         let _until_the_loop_stops = &service;
-        let jobs = pool::outstanding();
-        #[cfg(feature = "client")]
-        let jobs = jobs + crate::client::errands();
+        let jobs = pool::outstanding() + Errand::unfinished();
         if open.get() == 0 && (jobs == 0 || is_late.get()) {
             if jobs > 0 {
                 log::warn(format_args!("shutdown took too long: leaving {jobs} jobs and requests"));
             }
+            warn_of_abandoned_tasks();
             deadline.clear();
             hook.stop();
             stop();
         }
     });
     SHUTDOWN.set(Some(hook));
+}
+
+/// Those that no request started are usually meant to be endless.
+fn warn_of_abandoned_tasks() {
+    let mut tasks = health::tasks().into_iter().filter(|task| task.context.owner != 0);
+    if let Some(first) = tasks.next() {
+        let advice = "to wait for one, give it to `delay_shutdown`";
+        log::warn(format_args!(
+            "shutdown abandons the {first}, and {} more: {advice}",
+            tasks.count()
+        ));
+    }
 }
 
 /// Serves one socket from `count` loops, each on a thread of its own with its own app from `build`.

@@ -261,6 +261,11 @@ pub fn lag() -> Duration {
     Duration::from_nanos(Loop::with(|this| this.meter.lag()))
 }
 
+/// The origins of the tasks that this thread's loop has not finished.
+pub fn tasks() -> Vec<Origin> {
+    Loop::with(|this| this.tasks.origins())
+}
+
 /// Runs `scope`, and returns the longest single callback that this thread's loop ran during it.
 pub fn longest_callback(scope: impl FnOnce()) -> Option<CallbackTime> {
     let outer = Loop::with(|this| this.meter.longest_ever.take());

@@ -23,6 +23,10 @@ impl Tasks {
     pub fn len(&self) -> usize {
         self.0.borrow().len()
     }
+
+    pub fn origins(&self) -> Vec<Origin> {
+        self.0.borrow().values().map(|task| task.origin).collect()
+    }
 }
 
 struct Task {

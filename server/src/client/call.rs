@@ -5,6 +5,7 @@ use super::Answer;
 use super::plan::{Outgoing, Plan};
 use super::pool::Pool;
 use crate::codec::Method;
+use crate::errand::Errand;
 use crate::net::SocketWaker;
 use crate::stream::{Reader, Writer, pipe};
 use crate::time::Time;
@@ -13,17 +14,6 @@ use rondel_reactor::log;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
-
-thread_local! {
-    /// Each unfinished request that changes something holds a clone, which counts them.
-    static ERRANDS: Rc<()> = Rc::new(());
-}
-
-/// How many of this loop's requests would lose something if it stopped now. One that only reads
-/// would not, and may be a long poll.
-pub(crate) fn errands() -> usize {
-    ERRANDS.with(Rc::strong_count) - 1
-}
 
 pub(super) struct Call {
     pub pool: Rc<Pool>,
@@ -34,8 +24,10 @@ pub(super) struct Call {
     has_stream: bool,
     /// The deadline has passed, and the socket gets one more try whatever poll has said.
     pub is_late: Cell<bool>,
-    /// Held while a shutdown should wait for it.
-    errand: Cell<Option<Rc<()>>>,
+    /// It has had to wait for a free connection.
+    pub was_queued: Cell<bool>,
+    /// One that only reads loses nothing at shutdown, and may be a long poll.
+    errand: Cell<Option<Errand>>,
     /// The connection that is serving it, which must close if it ends early.
     pub connection: Cell<Option<SocketWaker>>,
 }
@@ -56,7 +48,7 @@ impl Call {
     pub fn start(pool: Rc<Pool>, plan: Plan, taker: Taker) -> Rc<Self> {
         let has_stream =
             matches!(taker, Taker::Head(_)) || matches!(plan.body, Outgoing::Stream(_));
-        let errand = (!Method::of(&plan.method).is_safe()).then(|| ERRANDS.with(Rc::clone)).into();
+        let errand = (!Method::of(&plan.method).is_safe()).then(Errand::begin).into();
         let (plan, taker) = (RefCell::new(plan), RefCell::new(taker));
         let call = Rc::new(Self {
             pool,
@@ -65,6 +57,7 @@ impl Call {
             deadline: Cell::new(None),
             has_stream,
             is_late: Cell::new(false),
+            was_queued: Cell::new(false),
             errand,
             connection: Cell::new(None),
         });
@@ -89,7 +82,12 @@ impl Call {
         if (!self.is_late.take() || is_reader_behind) && !self.is_over() {
             self.start_deadline();
         } else {
-            self.fail(Error::of_kind(ErrorKind::TimedOut, format!("timed out after {timeout:?}")));
+            let queue =
+                if self.was_queued.get() { ", with its wait for a free connection" } else { "" };
+            self.fail(Error::of_kind(
+                ErrorKind::TimedOut,
+                format!("timed out after {timeout:?}{queue}"),
+            ));
         }
     }
 

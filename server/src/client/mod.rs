@@ -33,7 +33,7 @@ mod request;
 mod trust;
 
 pub use answer::Answer;
-pub(crate) use call::errands;
+
 pub use request::ClientRequest;
 
 use crate::net::Connector;

@@ -44,7 +44,10 @@ impl Plan {
         }
         // The URL is left out of the message, since it may hold a secret.
         let advice = "expected a URL that begins with http:// or https://";
-        let url = Url::parse(url).map_err(|error| Error::new(error).context(advice))?;
+        let url = Url::parse(url).map_err(|error| match error {
+            url::ParseError::RelativeUrlWithoutBase => Error::new(advice),
+            error => Error::new(error).context("bad URL"),
+        })?;
         if !matches!(url.scheme(), "http" | "https") {
             return Err(Error::new(advice));
         }

@@ -77,7 +77,9 @@ impl Pool {
             waiting.retain(|call| !call.is_over());
         }
         match waiting.len() {
-            count if count < self.settings.waiting => waiting.push_back(call),
+            count if count < self.settings.waiting => {
+                waiting.push_back_mut(call).was_queued.set(true)
+            }
             count => {
                 let why = format!("{count} requests are already waiting for a connection");
                 call.fail(Error::of_kind(ErrorKind::Busy, why));

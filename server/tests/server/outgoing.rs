@@ -393,9 +393,9 @@ fn requests_that_gave_up_leave_room_to_wait() {
     let (url, client) = (scripted(|_, _, _| ()), Client::new().limits(1, 2));
     let _held = [client.get(&url).send(), client.get(&url).send()];
     for _ in 0..3 {
-        assert_eq!(
-            failure(client.get(&url).timeout(Duration::from_millis(1))).kind(),
-            ErrorKind::TimedOut
+        let error = failure(client.get(&url).timeout(Duration::from_millis(1)));
+        assert!(
+            error.kind() == ErrorKind::TimedOut && error.to_string().ends_with("a free connection")
         );
     }
 }

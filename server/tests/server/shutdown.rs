@@ -122,3 +122,20 @@ fn a_pool_job_is_awaited_even_when_no_server_is_left() -> Result<()> {
     assert_eq!(notes(), "done");
     Ok(())
 }
+
+#[test]
+fn shutdown_waits_for_the_background_work_that_asks_it_to() -> Result<()> {
+    let mut app = App::new();
+    app.post("/", |req, res| {
+        let work = |delay| spawn(async move { sleep(seconds(delay)).await.map(|()| note(delay)) });
+        delay_shutdown(work(5));
+        work(9);
+        res.send(req.bearer_token().unwrap_or_default());
+    });
+    let bench = Bench::new(app);
+    assert_eq!(summary(bench.post("/").bearer("key")), "200 key");
+    shut_down();
+    run_without_signals()?;
+    assert_eq!((notes().as_str(), health::tasks().len()), ("5", 1));
+    Ok(())
+}
