@@ -1,5 +1,7 @@
 //! The loop: its phases, what keeps it alive, and how long it may sleep.
 
+#[cfg(target_os = "linux")]
+mod epoll;
 pub(crate) mod hooks;
 pub(crate) mod immediates;
 pub(crate) mod poller;

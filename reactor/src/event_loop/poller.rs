@@ -1,12 +1,16 @@
 //! The poll and pending phases: descriptors registered with mio, and who watches each.
 
 use super::Loop;
+#[cfg(target_os = "linux")]
+use super::epoll::Poll;
 use super::remote::Remotes;
 use crate::origin::Origin;
 use crate::time::test_clock;
 use crate::{Error, Result};
+#[cfg(not(target_os = "linux"))]
+use mio::Poll;
 use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Token};
+use mio::{Events, Interest, Token};
 use slotmap::{Key, KeyData, SlotMap};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
@@ -16,7 +20,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-/// No key has this form, since a live slot's generation is odd.
+/// No key is below 2³², since a live slot's generation is odd.
 const MAILBOX: Token = Token(0);
 const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
 const EVENTS_PER_TURN: usize = 1024;
@@ -157,7 +161,7 @@ impl Loop {
 
     pub(super) fn run_sockets(&self, events: Events) {
         let mut spent = 0;
-        for event in events.iter().filter(|event| event.token() != MAILBOX) {
+        for event in events.iter().filter(|event| event.token().0 >> 32 != 0) {
             let key = KeyData::from_ffi(event.token().0 as u64).into();
             if spent < WATCHER_BUDGET {
                 spent += self.notify(key, |_| Readiness::of(event));
