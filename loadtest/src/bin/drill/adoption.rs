@@ -70,14 +70,16 @@ pub fn package() -> Result<()> {
         "-p",
         "rondel",
     ]);
-    output(cargo.arg("--target-dir").arg(&target_dir))?;
+    // In a folder that it has used before, cargo takes the reactor of that time for this version.
     let unpacked = tempfile::tempdir()?;
+    output(cargo.arg("--target-dir").arg(unpacked.path()))?;
+
     let [reactor, server] = ["rondel-reactor", "rondel"].map(|name| format!("{name}-{version}"));
     for name in [&reactor, &server] {
         output(
             Command::new("tar")
                 .arg("-xf")
-                .arg(target_dir.join(format!("package/{name}.crate")))
+                .arg(format!("package/{name}.crate"))
                 .current_dir(&unpacked),
         )?;
     }
