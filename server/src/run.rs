@@ -81,7 +81,9 @@ pub fn shut_down() {
         let jobs = pool::outstanding() + Errand::unfinished();
         if open.get() == 0 && (jobs == 0 || is_late.get()) {
             if jobs > 0 {
-                log::warn(format_args!("shutdown took too long: leaving {jobs} jobs and requests"));
+                log::warn(format_args!(
+                    "shutdown took too long: leaving {jobs} jobs, requests or promises"
+                ));
             }
             warn_of_abandoned_tasks();
             deadline.clear();

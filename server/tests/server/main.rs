@@ -16,6 +16,8 @@ mod multipart;
 #[cfg(feature = "client")]
 mod outgoing;
 mod properties;
+#[cfg(feature = "client")]
+mod relay;
 mod routing;
 mod shutdown;
 #[cfg(feature = "websocket")]
