@@ -15,6 +15,7 @@
 //! ```
 
 use crate::callback::panics;
+use crate::event_loop::threads;
 use crate::origin::{Kind, Origin};
 use crate::{Error, ErrorKind, Promise, Result, lock, pool};
 use std::cell::RefCell;
@@ -51,7 +52,8 @@ impl Side {
         if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
             builder.worker_threads(1);
         }
-        let runtime = builder.thread_name("rondel-tokio").enable_all().build()?;
+        builder.thread_name("rondel-tokio").on_thread_start(threads::become_worker);
+        let runtime = builder.enable_all().build()?;
         let side = Arc::new(Self { handle: runtime.handle().clone(), runtime: Some(runtime) });
         *shared = Arc::downgrade(&side);
         panics::install_hook();
@@ -106,7 +108,7 @@ pub fn on_tokio<T: Send + 'static>(
 /// The runtime's handle, for spawning background tasks, or entering it to build a client.
 pub fn handle() -> Result<Handle> {
     // A share for one of its own threads, or of the pool's, would keep it running for ever.
-    let is_helper = Handle::try_current().is_ok() || pool::is_worker();
+    let is_helper = Handle::try_current().is_ok() || threads::is_worker();
     let running = lock(&SHARED).upgrade().filter(|_| is_helper);
     running.map_or_else(|| with_share(Handle::clone), |side| Ok(side.handle.clone()))
 }

@@ -60,7 +60,9 @@ impl<T: ?Sized> Emitter<T> {
     #[track_caller]
     fn add(&self, once: bool, callback: Hear<T>) -> ListenerId {
         let id = ListenerId(self.0.next_id.replace(self.0.next_id.get() + 1));
-        let origin = Origin::here(Kind::Listener);
+        // An emitter needs no loop, so it may be used on any thread.
+        let origin =
+            Origin { context: Origin::current().context, ..Origin::detached(Kind::Listener) };
         self.0.by_id.borrow_mut().insert(id, Listener { origin, once, callback });
         id
     }

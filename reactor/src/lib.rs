@@ -56,12 +56,14 @@ pub mod signal;
 pub mod stream;
 pub mod time;
 
+pub use callback::panics::PanicRecorder;
 pub use callback::{Outcome, next_tick, on_error, queue_microtask};
 pub use emitter::{Emitter, ListenerId};
 pub use error::{Error, ErrorKind, Result};
 pub use event_loop::hooks::{Hook, on_check, on_idle, on_prepare};
 pub use event_loop::immediates::{Immediate, set_immediate};
 pub use event_loop::remote::{Remote, Settler};
+pub use event_loop::threads::is_running;
 pub use event_loop::{queue_close, run, run_nowait, run_once, stop};
 pub use pool::offload;
 pub use promise::{Promise, Resolver, spawn};

@@ -5,6 +5,7 @@
 
 use crate::origin::Origin;
 use crate::{Error, lock};
+use std::backtrace::Backtrace;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,11 +13,14 @@ use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 const BUFFER_LIMIT: usize = 1 << 20;
+/// Backtraces that may wait to be written. Each takes milliseconds, so a flood of panics loses some.
+const BACKTRACE_LIMIT: usize = 8;
 /// Lines gather for this long after a write, so that a busy loop seldom has to wake the writer.
 const GATHER: Duration = Duration::from_millis(5);
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
 static DROPPED: AtomicU64 = AtomicU64::new(0);
+static STDERR: LazyLock<io::Result<Sink>> = LazyLock::new(|| Sink::new(io::stderr()));
 static SINKS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
 /// Logs a warning.
@@ -41,9 +45,20 @@ pub fn failure(origin: Origin, failure: &Error) {
 }
 
 /// A subscriber's thread-locals may be gone by now, and the process may be about to end.
-pub(crate) fn failure_at_thread_exit(origin: Origin, failure: &Error) {
-    to_stderr("error", &OneLine(format_args!("{origin} failed: {failure:?}")));
+pub(crate) fn at_thread_exit(message: fmt::Arguments<'_>) {
+    to_stderr("error", &OneLine(message));
     flush();
+}
+
+/// Writes a backtrace to standard error. Finding its functions' names reads the program's file,
+/// which can take a second, so the sink's thread does that.
+pub(crate) fn backtrace(of: String, backtrace: Backtrace) {
+    let Ok(Sink(shared)) = &*STDERR else { return };
+    let mut state = lock(&shared.state);
+    if state.backtraces.len() < BACKTRACE_LIMIT {
+        state.backtraces.push((of, backtrace));
+        shared.changed.notify_all();
+    }
 }
 
 fn fall_back(level: &str, message: &OneLine<'_>) {
@@ -57,7 +72,6 @@ fn fall_back(level: &str, message: &OneLine<'_>) {
 }
 
 fn to_stderr(level: &str, message: &OneLine<'_>) {
-    static STDERR: LazyLock<io::Result<Sink>> = LazyLock::new(|| Sink::new(io::stderr()));
     match &*STDERR {
         Ok(sink) => sink.write_line(format!("rondel: {level}: {message}").as_bytes()),
         Err(_) => count_dropped(1),
@@ -78,7 +92,7 @@ fn count_dropped(lines: usize) {
 pub fn flush() {
     let sinks: Vec<_> = lock(&SINKS).iter().filter_map(Weak::upgrade).collect();
     for sink in sinks {
-        let busy = |state: &mut State| state.writing || !state.lines.is_empty();
+        let busy = |state: &mut State| state.writing || !state.is_empty();
         drop(sink.changed.wait_timeout_while(lock(&sink.state), FLUSH_LIMIT, busy));
     }
 }
@@ -108,9 +122,16 @@ struct Shared {
 #[derive(Default)]
 struct State {
     lines: Vec<u8>,
+    backtraces: Vec<(String, Backtrace)>,
     writing: bool,
     asleep: bool,
     closed: bool,
+}
+
+impl State {
+    fn is_empty(&self) -> bool {
+        self.lines.is_empty() && self.backtraces.is_empty()
+    }
 }
 
 impl Sink {
@@ -147,28 +168,80 @@ impl Drop for Sink {
 }
 
 impl Shared {
-    fn write(&self, mut output: impl Write) {
+    fn write(&self, output: impl Write) {
+        let mut output = LineOutput { output, is_mid_line: false };
         let mut batch = Vec::new();
         loop {
             let wait = self.changed.wait_while(lock(&self.state), |state| {
-                state.asleep = state.lines.is_empty() && !state.closed;
+                state.asleep = state.is_empty() && !state.closed;
                 state.asleep
             });
             let mut state = wait.unwrap_or_else(PoisonError::into_inner);
-            if state.lines.is_empty() {
+            if state.is_empty() {
                 return;
             }
             std::mem::swap(&mut state.lines, &mut batch);
+            let backtraces = std::mem::take(&mut state.backtraces);
             state.writing = true;
             drop(state);
 
-            if output.write_all(&batch).and_then(|()| output.flush()).is_err() {
-                count_dropped(batch.iter().filter(|&&byte| byte == b'\n').count());
-            }
+            output.write_lines(&batch);
             batch.clear();
+            for (of, backtrace) in backtraces {
+                output.write_lines(format!("rondel: backtrace of {of}:\n{backtrace}\n").as_bytes());
+            }
             lock(&self.state).writing = false;
             self.changed.notify_all();
             std::thread::sleep(GATHER);
         }
+    }
+}
+
+/// An output that remembers whether a failure, such as a full disk, cut its last line short.
+struct LineOutput<W> {
+    output: W,
+    is_mid_line: bool,
+}
+
+impl<W: Write> LineOutput<W> {
+    /// Writes whole lines, and counts those that are lost.
+    fn write_lines(&mut self, lines: &[u8]) {
+        let can_begin = !self.is_mid_line || self.write(b"\n").is_empty();
+        let lost = if can_begin { self.write(lines) } else { lines };
+        count_dropped(lost.iter().filter(|&&byte| byte == b'\n').count());
+        // An output that buffers keeps what it could not flush, and tries again with the next batch.
+        let _ = self.output.flush();
+    }
+
+    /// Returns the bytes that the output did not take.
+    fn write<'a>(&mut self, mut bytes: &'a [u8]) -> &'a [u8] {
+        while !bytes.is_empty() {
+            match self.output.write(bytes) {
+                Ok(count @ 1..) => {
+                    self.is_mid_line = bytes[count - 1] != b'\n';
+                    bytes = &bytes[count..];
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Ok(_) | Err(_) => break,
+            }
+        }
+        bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_that_a_full_disk_cut_short_is_not_joined_to_the_next() {
+        let mut disk = [0; 14];
+        let (before, after) = disk.split_at_mut(7);
+        let mut log = LineOutput { output: before, is_mid_line: false };
+        log.write_lines(b"one\nsecond\n");
+        log.write_lines(b"third\n");
+        log.output = after;
+        log.write_lines(b"later\n");
+        assert_eq!(&disk, b"one\nsec\nlater\n");
     }
 }

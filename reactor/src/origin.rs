@@ -5,6 +5,7 @@
 //! scheduled from there inherits it.
 
 use crate::event_loop::Loop;
+use crate::event_loop::threads::require_loop;
 use crate::{Error, lock};
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -34,9 +35,13 @@ pub struct Origin {
 
 impl Origin {
     /// The caller's line, in the context of the running callback.
+    ///
+    /// # Panics
+    /// In a pool job or a bridged future, where nothing that is scheduled would run.
     #[track_caller]
     #[inline]
     pub fn here(kind: Kind) -> Self {
+        require_loop();
         Self { kind, site: Location::caller(), context: Self::current().context }
     }
 

@@ -9,6 +9,7 @@
 //! ```
 
 use crate::callback::recurring::Recurring;
+use crate::event_loop::threads::require_loop;
 use crate::net::{Readiness, Socket, Watcher};
 use crate::origin::{Kind, Origin};
 use crate::{Outcome, Result, lock};
@@ -108,6 +109,7 @@ fn listen(
     fuse: Option<Fuse>,
     callback: Box<dyn FnMut() -> Result<()>>,
 ) -> Result<SignalHandler> {
+    require_loop();
     let origin = Origin::detached(Kind::Signal);
     let handler = Rc::new(Handler {
         origin,
@@ -171,13 +173,13 @@ impl Subscription {
             Some(index) => &mut audiences[index],
             None => {
                 let unheard = Arc::new(AtomicBool::new(true));
-                flag::register_conditional_default(signal as c_int, unheard.clone())?;
+                act_by_default_if(signal, unheard.clone())?;
                 audiences.push_mut(Audience { signal, handlers: 0, unheard })
             }
         };
         let mut actions = Vec::new();
         if let Some(Fuse { light, has_burnt }) = fuse {
-            actions.push(flag::register_conditional_default(signal as c_int, has_burnt.clone())?);
+            actions.push(act_by_default_if(signal, has_burnt.clone())?);
             actions.push(low_level::pipe::register(signal as c_int, light.try_clone()?)?);
         }
         actions.push(low_level::pipe::register(signal as c_int, wake)?);
@@ -185,6 +187,21 @@ impl Subscription {
         audience.unheard.store(false, Ordering::SeqCst);
         Ok(Self(signal, actions))
     }
+}
+
+/// Gives `signal` its default action whenever it comes while `condition` is set.
+fn act_by_default_if(signal: Signal, condition: Arc<AtomicBool>) -> io::Result<SigId> {
+    let ends_process = !matches!(signal, Signal::Child | Signal::WindowChange);
+    if ends_process && std::process::id() == 1 {
+        // The kernel spares process 1, as in a container, from default actions. So it exits with
+        // the status that a shell reports for a process that this signal has ended.
+        return flag::register_conditional_shutdown(
+            signal as c_int,
+            128 + signal as c_int,
+            condition,
+        );
+    }
+    flag::register_conditional_default(signal as c_int, condition)
 }
 
 impl Drop for Subscription {

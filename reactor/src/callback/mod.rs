@@ -89,8 +89,8 @@ type ErrorRouter = fn(Origin, Error);
 
 #[derive(Default)]
 pub(crate) struct Callbacks {
-    ticks: Queue,
-    microtasks: Queue,
+    pub ticks: Queue,
+    pub microtasks: Queue,
     needs_drain: Cell<bool>,
     /// Whether the loop itself is running, rather than a callback or the top-level code.
     pub between: Cell<bool>,
@@ -234,8 +234,12 @@ impl Loop {
             }
             Ok(())
         });
-        if let Err(panic) = delivery {
-            self.fail(origin, panic);
+        match delivery {
+            Ok(()) => {}
+            Err(panic) if self.has_service() => {
+                log::error(format_args!("reporting an error of the {origin} failed: {panic:?}"));
+            }
+            Err(panic) => self.fail(origin, panic),
         }
     }
 
@@ -261,7 +265,7 @@ pub(crate) fn report_later(origin: Origin, error: Error) {
     impl Drop for Undelivered {
         fn drop(&mut self) {
             if let Some(error) = &self.1 {
-                log::failure_at_thread_exit(self.0, error);
+                log::at_thread_exit(format_args!("{} failed: {error:?}", self.0));
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Callbacks that run in every turn.
 
 use super::Loop;
+use super::threads::require_loop;
 use crate::callback::recurring::Recurring;
 use crate::origin::{Kind, Origin};
 use crate::{Outcome, Result, queue_close};
@@ -41,6 +42,7 @@ impl Hook {
         list: fn(&Hooks) -> &HookList,
         mut callback: impl FnMut(&Self) -> O + 'static,
     ) -> Self {
+        require_loop();
         let hook = Self(Rc::new(Entry {
             origin: Origin::detached(Kind::Hook),
             list,

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 #[derive(Default)]
 pub(crate) struct Immediates {
     /// Its gaps let a serial number give a position.
-    queue: Queue,
+    pub(super) queue: Queue,
     first_serial: Cell<u64>,
 }
 

@@ -6,8 +6,9 @@ pub(crate) mod hooks;
 pub(crate) mod immediates;
 pub(crate) mod poller;
 pub(crate) mod remote;
+pub(crate) mod threads;
 
-use crate::callback::{Callback, Callbacks, panics};
+use crate::callback::{Callback, Callbacks, Queue, panics};
 use crate::health::meter::Meter;
 use crate::health::{Handles, Phase};
 use crate::origin::{Kind, Origin};
@@ -40,6 +41,7 @@ pub(crate) struct Loop {
     pub services: Cell<usize>,
     closing: RefCell<Vec<Callback>>,
     running: Cell<bool>,
+    has_run: Cell<bool>,
     stopping: Cell<bool>,
 }
 
@@ -136,6 +138,10 @@ impl Loop {
         });
     }
 
+    fn queues(&self) -> [&Queue; 3] {
+        [&self.callbacks.ticks, &self.callbacks.microtasks, &self.immediates.queue]
+    }
+
     pub fn has_service(&self) -> bool {
         self.services.get() > 0
     }
@@ -157,6 +163,7 @@ impl Loop {
         panics::install_hook();
 
         self.running.set(true);
+        self.has_run.set(true);
         self.callbacks.between.set(true);
         self.meter.begin_iteration();
         self.phase(Phase::Timers, |this| {

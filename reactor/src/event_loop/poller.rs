@@ -4,6 +4,7 @@ use super::Loop;
 #[cfg(target_os = "linux")]
 use super::epoll::Poll;
 use super::remote::Remotes;
+use crate::callback::panics::drop_contained;
 use crate::origin::Origin;
 use crate::time::test_clock;
 use crate::{Error, Result};
@@ -103,6 +104,14 @@ impl Poller {
 
     pub fn len(&self) -> usize {
         self.sources.borrow().len()
+    }
+
+    pub fn origins(&self) -> Vec<Origin> {
+        self.sources.borrow().values().map(|source| source.watcher.origin()).collect()
+    }
+
+    pub fn drop_all(&self) {
+        self.sources.take().into_iter().for_each(drop_contained);
     }
 
     pub fn holds_loop(&self) -> bool {

@@ -1,6 +1,8 @@
 //! How other threads reach a loop.
 
 use super::Loop;
+use super::threads::require_loop;
+use crate::callback::panics;
 use crate::callback::thunk::SendThunk;
 use crate::origin::{Kind, Origin};
 use crate::promise::TaskKey;
@@ -64,6 +66,7 @@ impl Mailbox {
 
 /// A promise of any type, waiting for its value from another thread.
 pub(crate) trait Promised {
+    fn origin(&self) -> Origin;
     fn deliver(self: Rc<Self>, value: Result<Box<dyn Any + Send>>);
 }
 
@@ -92,6 +95,14 @@ impl Remotes {
         self.promised.borrow().len()
     }
 
+    pub fn origins(&self) -> Vec<Origin> {
+        self.promised.borrow().values().map(|promise| promise.origin()).collect()
+    }
+
+    pub fn drop_all(&self) {
+        self.promised.take().into_iter().for_each(panics::drop_contained);
+    }
+
     /// Tells senders to wake the loop, unless a message is already waiting.
     pub fn fall_asleep(&self) -> bool {
         let mut inbox = lock(&self.mailbox.inbox);
@@ -106,7 +117,7 @@ impl Drop for Remotes {
         inbox.closed = true;
         let undelivered = std::mem::take(&mut inbox.messages);
         drop(inbox);
-        drop(undelivered);
+        undelivered.into_iter().for_each(panics::drop_contained);
     }
 }
 
@@ -125,6 +136,11 @@ impl Loop {
                     Origin { site, ..Origin::detached(Kind::Remote) }.call(|| callback.call())
                 }
                 Message::Settle(key, value) => {
+                    if let Err(error) = &value
+                        && error.kind() == ErrorKind::Panic
+                    {
+                        panics::record(error);
+                    }
                     let promise = remotes.promised.borrow_mut().remove(key);
                     promise.expect("a settler sends once").deliver(value);
                 }
@@ -150,22 +166,36 @@ impl Loop {
 #[derive(Clone)]
 pub struct Remote(Arc<Hold>);
 
-struct Hold(Arc<Mailbox>);
+struct Hold {
+    mailbox: Arc<Mailbox>,
+    keeps_loop_alive: bool,
+}
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.0.send(Message::RemoteDropped);
+        if self.keeps_loop_alive {
+            self.mailbox.send(Message::RemoteDropped);
+        }
     }
 }
 
 impl Remote {
     /// A handle to this thread's loop.
     #[expect(clippy::new_without_default, reason = "making one keeps the loop alive")]
+    #[track_caller]
     pub fn new() -> Self {
+        require_loop();
         Loop::with(|this| {
             this.remotes.handles.update(|count| count + 1);
-            Self(Arc::new(Hold(this.remotes.mailbox.clone())))
+            Self(Arc::new(Hold { mailbox: this.remotes.mailbox.clone(), keeps_loop_alive: true }))
         })
+    }
+
+    /// A handle to the same loop that does not keep it alive. What is posted after the loop has
+    /// run out of work waits for the next [`run`](crate::run).
+    #[must_use]
+    pub fn unref(self) -> Self {
+        Self(Arc::new(Hold { mailbox: self.0.mailbox.clone(), keeps_loop_alive: false }))
     }
 
     /// Runs `callback` in the loop's poll phase, after those posted before it.
@@ -177,7 +207,7 @@ impl Remote {
     pub fn post<O: Outcome>(&self, callback: impl FnOnce() -> O + Send + 'static) -> Result<()> {
         let site = Location::caller();
         let message = Message::Call(site, SendThunk::new(|| callback().into_result()));
-        self.0.0.send_within(POST_LIMIT, message).map_err(|kind| {
+        self.0.mailbox.send_within(POST_LIMIT, message).map_err(|kind| {
             let why = if kind == ErrorKind::Busy { "its queue is full" } else { "it has ended" };
             Error::of_kind(kind, format!("cannot post to the loop: {why}")).at(site)
         })

@@ -2,6 +2,7 @@ use super::bound::{BACKLOG, Security, tcp_address};
 use super::{Bound, Socket, Stream};
 use crate::callback::recurring::Recurring;
 use crate::event_loop::poller::{Readiness, Registration, Watcher};
+use crate::event_loop::threads::require_loop;
 use crate::origin::{Kind, Origin};
 use crate::time::Time;
 use crate::{Error, Outcome, Result, log, queue_close, set_timeout};
@@ -47,6 +48,7 @@ impl Bound {
         self,
         mut callback: impl FnMut(Incoming) -> O + 'static,
     ) -> Result<Listener> {
+        require_loop();
         self.socket.set_nonblocking(true)?;
         let socket = if self.socket.local_addr()?.is_unix() {
             Accepting::Unix(mio::net::UnixListener::from_std(OwnedFd::from(self.socket).into()))

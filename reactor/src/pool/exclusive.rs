@@ -1,5 +1,5 @@
 use super::workers::{Work, Workers};
-use super::{Admission, Assignment, JobKind, Pool, enqueue};
+use super::{Admission, Assignment, Lane, Pool, enqueue};
 use crate::time::real_nanos;
 use crate::{Error, Promise, Result, lock};
 use std::collections::VecDeque;
@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex};
 /// A value that blocks, such as a SQLite connection, lent to one pool job at a time. Clones share
 /// it, across loops too.
 ///
-/// Jobs run in the order given. Unlike those that wait for a `Mutex`, they hold no thread meanwhile.
+/// Jobs run in the order given. Unlike those that wait for a `Mutex`, they hold no thread meanwhile,
+/// and they never wait for the pool's other jobs.
 ///
 /// ```
 /// use rondel_reactor::pool::Exclusive;
@@ -51,14 +52,14 @@ impl<T: Send + 'static> Exclusive<T> {
         let mut line = lock(&self.line);
         if line.jobs.len() >= workers.queue_limit {
             drop(line);
-            work.reject(workers.refusal(JobKind::User));
+            work.reject(workers.refusal(Lane::Exclusive));
             return promise;
         }
         line.jobs.push_back((real_nanos(), work));
         if !std::mem::replace(&mut line.has_turn, true) {
             drop(line);
             let turn = Turn { line: self.line.clone(), workers };
-            enqueue(JobKind::User, Admission::Always, Box::new(turn));
+            enqueue(Lane::Exclusive, Admission::Always, Box::new(turn));
         }
         promise
     }
@@ -86,7 +87,7 @@ impl Work for Turn {
         drop(line);
         // This worker looks at the queue next, so none needs waking.
         if let Some(since) = next {
-            self.workers.clone().push(JobKind::User, Admission::Always, since, self);
+            self.workers.clone().push(Lane::Exclusive, Admission::Always, since, self);
         }
     }
 

@@ -1,15 +1,14 @@
 //! The bounded thread pool, for whatever would block the loop.
 //!
-//! Jobs are of three kinds, each with a queue of its own. The kinds take turns. DNS holds at most
-//! half the threads and one is always left for files, so neither a dead name server nor a flood of
-//! user jobs can stop files from being read.
+//! Each kind of work has a queue and a share of the threads, so that a flood of one kind stops no
+//! other. Files and [`offload`] jobs share the pool's size, and each of the two can always have one
+//! thread. Besides those, DNS and compression may each use half as many, and each [`Exclusive`] one.
 
 mod exclusive;
 mod workers;
 
 pub use exclusive::Exclusive;
-#[cfg(feature = "tokio")]
-pub(crate) use workers::is_worker;
+pub(crate) use workers::Lane;
 
 use crate::callback::panics;
 use crate::event_loop::Loop;
@@ -29,11 +28,11 @@ const BATCH: usize = 64;
 /// What a job is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobKind {
-    /// Reading or writing files.
+    /// Reading or writing files, and compression.
     File,
     /// Looking up a name.
     Dns,
-    /// A call of [`offload`].
+    /// A call of [`offload`], or of [`Exclusive::offload`].
     User,
 }
 
@@ -120,7 +119,7 @@ impl Pool {
         }
     }
 
-    /// The most threads that the pool will run.
+    /// The pool's size: how many threads files and [`offload`] jobs share.
     pub fn threads(&self) -> usize {
         self.0.0.size
     }
@@ -173,13 +172,13 @@ impl Link {
 }
 
 /// A job that was given to the pool.
-pub struct Job(Option<(Pool, JobKind, u64)>);
+pub struct Job(Option<(Pool, Lane, u64)>);
 
 impl Job {
     /// Takes the job out of the queue, and returns whether it was still there. If so, its promise
     /// fails with [`ErrorKind::Cancelled`]. A job that has begun runs to its end.
     pub fn cancel(self) -> bool {
-        let work = self.0.and_then(|(pool, kind, id)| pool.0.0.remove(kind, id));
+        let work = self.0.and_then(|(pool, lane, id)| pool.0.0.remove(lane, id));
         let cancelled = || Error::of_kind(ErrorKind::Cancelled, "the job was cancelled");
         work.map(|work| work.reject(cancelled())).is_some()
     }
@@ -222,15 +221,15 @@ pub(crate) enum Admission {
 
 #[track_caller]
 pub(crate) fn submit<T: Send + 'static>(
-    kind: JobKind,
+    lane: Lane,
     admission: Admission,
     job: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> (Promise<T>, Option<u64>) {
     let (promise, work) = Assignment::of(job);
-    (promise, enqueue(kind, admission, work))
+    (promise, enqueue(lane, admission, work))
 }
 
-fn enqueue(kind: JobKind, admission: Admission, work: Box<dyn Work>) -> Option<u64> {
+fn enqueue(lane: Lane, admission: Admission, work: Box<dyn Work>) -> Option<u64> {
     let id = Loop::try_with(|this| {
         let link = &this.pool;
         let pool = match link.get() {
@@ -244,7 +243,7 @@ fn enqueue(kind: JobKind, admission: Admission, work: Box<dyn Work>) -> Option<u
             panics::install_hook();
         }
 
-        let id = pool.0.0.push(kind, admission, crate::time::real_nanos(), work)?;
+        let id = pool.0.0.push(lane, admission, crate::time::real_nanos(), work)?;
         link.unannounced.update(|count| count + 1);
         if link.unannounced.get() >= BATCH || !this.is_running() {
             link.announce_jobs();
@@ -266,7 +265,7 @@ fn enqueue(kind: JobKind, admission: Admission, work: Box<dyn Work>) -> Option<u
 /// ```
 #[track_caller]
 pub fn offload<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Promise<T> {
-    submit(JobKind::User, Admission::Bounded, job).0
+    submit(Lane::User, Admission::Bounded, job).0
 }
 
 /// As [`offload`], with a handle that can cancel the job while it waits.
@@ -274,16 +273,16 @@ pub fn offload<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'stat
 pub fn offload_cancellable<T: Send + 'static>(
     job: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> (Promise<T>, Job) {
-    submit_cancellable(JobKind::User, job)
+    submit_cancellable(Lane::User, job)
 }
 
 #[track_caller]
 pub(crate) fn submit_cancellable<T: Send + 'static>(
-    kind: JobKind,
+    lane: Lane,
     job: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> (Promise<T>, Job) {
-    let (promise, id) = submit(kind, Admission::Bounded, job);
-    (promise, Job(Pool::current().ok().zip(id).map(|(pool, id)| (pool, kind, id))))
+    let (promise, id) = submit(lane, Admission::Bounded, job);
+    (promise, Job(Pool::current().ok().zip(id).map(|(pool, id)| (pool, lane, id))))
 }
 
 /// Runs one step of a transfer as a file job. It waits its turn and is never refused, so the
@@ -292,7 +291,21 @@ pub(crate) fn submit_cancellable<T: Send + 'static>(
 pub fn offload_transfer<T: Send + 'static>(
     job: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Promise<T> {
-    submit(JobKind::File, Admission::Always, job).0
+    submit(Lane::File, Admission::Always, job).0
+}
+
+/// Runs one step of compressing or decompressing, apart from all other work. It is never refused,
+/// so a caller that can do without it should look at the [backlog](compression_backlog) first.
+#[track_caller]
+pub fn offload_compression<T: Send + 'static>(
+    job: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Promise<T> {
+    submit(Lane::Compression, Admission::Always, job).0
+}
+
+/// How many jobs of [`offload_compression`] wait for a thread.
+pub fn compression_backlog() -> usize {
+    Loop::with(|this| this.pool.pool.get().map_or(0, |pool| pool.0.0.waiting(Lane::Compression)))
 }
 
 /// How many results other threads still owe this thread's loop: jobs and remote promises.

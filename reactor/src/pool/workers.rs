@@ -1,6 +1,7 @@
 //! The pool's queues and threads.
 
 use super::{Admission, JobKind, JobStats};
+use crate::event_loop::threads;
 use crate::health::Histogram;
 use crate::time::real_nanos;
 use crate::{Error, ErrorKind, lock};
@@ -11,10 +12,32 @@ use std::time::Duration;
 
 const THREAD_NAME: &str = "rondel-pool";
 
-/// Whether this is a thread of any pool.
-#[cfg(feature = "tokio")]
-pub(crate) fn is_worker() -> bool {
-    std::thread::current().name() == Some(THREAD_NAME)
+/// Values of `Exclusive` that can be in use at once, each on a thread of its own.
+const EXCLUSIVE_THREADS: usize = 1024;
+/// A thread beyond the pool's size ends after this long without a job.
+const SPARE_THREAD_LIFE: Duration = Duration::from_secs(10);
+
+/// A queue with a share of the threads that no other queue can take from it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Lane {
+    File,
+    Dns,
+    User,
+    Compression,
+    Exclusive,
+}
+
+impl Lane {
+    const ALL: [Self; 5] = [Self::File, Self::Dns, Self::User, Self::Compression, Self::Exclusive];
+
+    /// What its jobs count as in errors and metrics.
+    fn kind(self) -> JobKind {
+        match self {
+            Self::File | Self::Compression => JobKind::File,
+            Self::Dns => JobKind::Dns,
+            Self::User | Self::Exclusive => JobKind::User,
+        }
+    }
 }
 
 pub(super) trait Work: Send {
@@ -34,9 +57,13 @@ struct Waiting {
 }
 
 #[derive(Default)]
-struct Lane {
+struct Jobs {
     queue: VecDeque<Waiting>,
     running: usize,
+}
+
+#[derive(Default)]
+struct Totals {
     refused: u64,
     wait: Histogram,
     run: Histogram,
@@ -44,7 +71,8 @@ struct Lane {
 
 #[derive(Default)]
 struct State {
-    lanes: [Lane; 3],
+    lanes: [Jobs; Lane::ALL.len()],
+    totals: [Totals; JobKind::ALL.len()],
     last_served: usize,
     last_id: u64,
     threads: usize,
@@ -69,15 +97,15 @@ impl Workers {
     /// Queues `work` and returns its id, or rejects it. Workers hear of it through `recruit`.
     pub fn push(
         self: &Arc<Self>,
-        kind: JobKind,
+        lane: Lane,
         admission: Admission,
         now: u64,
         work: Box<dyn Work>,
     ) -> Option<u64> {
         let mut state = lock(&self.state);
-        let lane = &mut state.lanes[kind as usize];
-        let refusal = if admission == Admission::Bounded && lane.queue.len() >= self.queue_limit {
-            self.refuse(lane, kind)
+        let is_full = state.lanes[lane as usize].queue.len() >= self.queue_limit;
+        let refusal = if admission == Admission::Bounded && is_full {
+            self.refuse(&mut state, lane)
         } else if state.threads == 0
             && let Err(error) = self.start_thread(&mut state)
         {
@@ -85,7 +113,7 @@ impl Workers {
         } else {
             state.last_id += 1;
             let id = state.last_id;
-            state.lanes[kind as usize].queue.push_back(Waiting { id, since: now, work });
+            state.lanes[lane as usize].queue.push_back(Waiting { id, since: now, work });
             return Some(id);
         };
         drop(state);
@@ -94,18 +122,18 @@ impl Workers {
     }
 
     /// Counts a job that had no room, and gives its error.
-    pub fn refusal(&self, kind: JobKind) -> Error {
-        self.refuse(&mut lock(&self.state).lanes[kind as usize], kind)
+    pub fn refusal(&self, lane: Lane) -> Error {
+        self.refuse(&mut lock(&self.state), lane)
     }
 
-    fn refuse(&self, lane: &mut Lane, kind: JobKind) -> Error {
-        lane.refused += 1;
-        let (limit, kind) = (self.queue_limit, kind.name());
+    fn refuse(&self, state: &mut State, lane: Lane) -> Error {
+        state.totals[lane.kind() as usize].refused += 1;
+        let (limit, kind) = (self.queue_limit, lane.kind().name());
         Error::of_kind(ErrorKind::Busy, format!("the pool is full: {limit} {kind} jobs wait"))
     }
 
-    pub fn remove(&self, kind: JobKind, id: u64) -> Option<Box<dyn Work>> {
-        let queue = &mut lock(&self.state).lanes[kind as usize].queue;
+    pub fn remove(&self, lane: Lane, id: u64) -> Option<Box<dyn Work>> {
+        let queue = &mut lock(&self.state).lanes[lane as usize].queue;
         let position = queue.binary_search_by_key(&id, |waiting| waiting.id).ok()?;
         queue.remove(position).map(|waiting| waiting.work)
     }
@@ -123,7 +151,7 @@ impl Workers {
             state.recruiting = true;
             drop(state);
             self.wake.notify_one();
-        } else if state.threads < self.size {
+        } else {
             // If the system has no thread to give, those that are running will get to the job.
             let _ = self.start_thread(&mut state);
         }
@@ -138,39 +166,60 @@ impl Workers {
     }
 
     /// The next lane in turn that has a job, and has not got its share of the threads.
-    fn next_lane(&self, state: &State) -> Option<usize> {
-        let [_, dns, user] = state.lanes.each_ref().map(|lane| lane.running);
-        let spare_beyond_files = dns + user < self.size - 1;
-        let may_start = [true, spare_beyond_files && dns < self.size / 2, spare_beyond_files];
-        (1..=3)
-            .map(|step| (state.last_served + step) % 3)
-            .find(|&lane| may_start[lane] && !state.lanes[lane].queue.is_empty())
+    fn next_lane(&self, state: &State) -> Option<Lane> {
+        let count = Lane::ALL.len();
+        let mut in_turn = (1..=count).map(|step| Lane::ALL[(state.last_served + step) % count]);
+        in_turn.find(|&lane| {
+            let jobs = &state.lanes[lane as usize];
+            !jobs.queue.is_empty() && jobs.running < self.share(lane, state)
+        })
+    }
+
+    /// How many jobs of a lane may run now. It is always at least one.
+    fn share(&self, lane: Lane, state: &State) -> usize {
+        let running = |lane: Lane| state.lanes[lane as usize].running;
+        match lane {
+            Lane::File => self.size - running(Lane::User),
+            Lane::User => (self.size - running(Lane::File)).clamp(1, self.size - 1),
+            Lane::Dns | Lane::Compression => self.size / 2,
+            Lane::Exclusive => EXCLUSIVE_THREADS,
+        }
     }
 
     fn work(self: Arc<Self>) {
+        threads::become_worker();
         let mut state = lock(&self.state);
         state.recruiting = false;
         let mut now = real_nanos();
+        let mut has_idled_too_long = false;
         loop {
-            if let Some(index) = self.next_lane(&state) {
+            if let Some(lane) = self.next_lane(&state) {
+                let (index, kind) = (lane as usize, lane.kind() as usize);
                 state.last_served = index;
-                let lane = &mut state.lanes[index];
-                let job = lane.queue.pop_front().expect("the lane has a job");
-                lane.running += 1;
-                lane.wait.record(now.saturating_sub(job.since));
+                let job = state.lanes[index].queue.pop_front().expect("the lane has a job");
+                state.lanes[index].running += 1;
+                state.totals[kind].wait.record(now.saturating_sub(job.since));
                 self.recruit_and_unlock(state);
 
                 job.work.run_caught();
                 let began = std::mem::replace(&mut now, real_nanos());
                 state = lock(&self.state);
                 state.lanes[index].running -= 1;
-                state.lanes[index].run.record(now - began);
-            } else if state.dismissed {
+                state.totals[kind].run.record(now - began);
+                has_idled_too_long = false;
+            } else if state.dismissed || (has_idled_too_long && state.threads > self.size) {
                 state.threads -= 1;
                 return;
             } else {
                 state.idle += 1;
-                state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
+                if state.threads > self.size {
+                    let wait = self.wake.wait_timeout(state, SPARE_THREAD_LIFE);
+                    let (woken, outcome) = wait.unwrap_or_else(PoisonError::into_inner);
+                    state = woken;
+                    has_idled_too_long = outcome.timed_out();
+                } else {
+                    state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
+                }
                 state.idle -= 1;
                 state.recruiting = false;
                 now = real_nanos();
@@ -183,19 +232,32 @@ impl Workers {
         self.wake.notify_all();
     }
 
+    pub fn waiting(&self, lane: Lane) -> usize {
+        lock(&self.state).lanes[lane as usize].queue.len()
+    }
+
     pub fn stats(&self, kind: JobKind) -> JobStats {
-        let lane = &lock(&self.state).lanes[kind as usize];
+        let state = lock(&self.state);
+        let totals = &state.totals[kind as usize];
         JobStats {
-            waiting: lane.queue.len(),
-            running: lane.running,
-            refused: lane.refused,
-            wait: lane.wait.buckets(),
-            run: lane.run.buckets(),
+            waiting: state.lanes_of(kind).map(|jobs| jobs.queue.len()).sum(),
+            running: state.lanes_of(kind).map(|jobs| jobs.running).sum(),
+            refused: totals.refused,
+            wait: totals.wait.buckets(),
+            run: totals.run.buckets(),
         }
     }
 
     pub fn longest_wait(&self, kind: JobKind) -> Duration {
-        let since = lock(&self.state).lanes[kind as usize].queue.front().map(|job| job.since);
+        let state = lock(&self.state);
+        let since = state.lanes_of(kind).filter_map(|jobs| Some(jobs.queue.front()?.since)).min();
         Duration::from_nanos(since.map_or(0, |since| real_nanos().saturating_sub(since)))
+    }
+}
+
+impl State {
+    fn lanes_of(&self, kind: JobKind) -> impl Iterator<Item = &Jobs> {
+        let lanes = Lane::ALL.into_iter().filter(move |lane| lane.kind() == kind);
+        lanes.map(|lane| &self.lanes[lane as usize])
     }
 }

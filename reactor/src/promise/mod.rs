@@ -242,6 +242,10 @@ impl<T: 'static> Shared<T> {
 }
 
 impl<T: 'static> Promised for Shared<T> {
+    fn origin(&self) -> Origin {
+        self.origin.get()
+    }
+
     fn deliver(self: Rc<Self>, value: Result<Box<dyn Any + Send>>) {
         let result =
             value.map(|value| *value.downcast().expect("a settler has its promise's type"));

@@ -27,6 +27,10 @@ impl Tasks {
     pub fn origins(&self) -> Vec<Origin> {
         self.0.borrow().values().map(|task| task.origin).collect()
     }
+
+    pub fn drop_all(&self) {
+        self.0.take().into_iter().for_each(panics::drop_contained);
+    }
 }
 
 struct Task {

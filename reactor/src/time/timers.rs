@@ -2,8 +2,10 @@
 
 use super::alarms::Alarms;
 use super::{Time, nanos};
+use crate::callback::panics::drop_contained;
 use crate::callback::thunk::Thunk;
 use crate::event_loop::Loop;
+use crate::event_loop::threads::require_loop;
 use crate::origin::{Kind, Origin};
 use crate::{Outcome, Promise, Result};
 use slotmap::SlotMap;
@@ -101,6 +103,14 @@ fn is_live(entries: &SlotMap<TimerKey, Entry>, alarm: &Alarm) -> bool {
 impl Timers {
     pub fn len(&self) -> usize {
         self.0.borrow().entries.len()
+    }
+
+    pub fn origins(&self) -> Vec<Origin> {
+        self.0.borrow().entries.values().map(|entry| entry.origin).collect()
+    }
+
+    pub fn drop_all(&self) {
+        self.0.take().entries.into_iter().for_each(drop_contained);
     }
 
     pub fn hold_loop(&self) -> bool {
@@ -217,6 +227,7 @@ pub fn set_interval<O: Outcome>(
     period: Duration,
     mut callback: impl FnMut(Timer) -> O + 'static,
 ) -> Timer {
+    require_loop();
     let action = Action::Repeat(Box::new(move |timer| callback(timer).into_result()));
     Timer::start(Origin::detached(Kind::Timer), period, action)
 }

@@ -53,7 +53,7 @@ fn answer(query: &Message, over_tcp: bool) -> Option<Vec<u8>> {
     match name.split('.').next()? {
         "silent" => return None,
         "large" if !over_tcp => reply.metadata.truncation = true,
-        "both" | "large" => _ = reply.add_answer(record(300)),
+        "both" | "large" | "app_db_1" => _ = reply.add_answer(record(300)),
         "fleeting" => _ = reply.add_answer(record(0)),
         "broken" => reply.metadata.response_code = ResponseCode::ServFail,
         "broken4" if v4 => reply.metadata.response_code = ResponseCode::ServFail,
@@ -114,11 +114,34 @@ fn a_silent_server_costs_half_the_pool_until_the_deadline() {
 }
 
 #[test]
-fn a_literal_needs_no_pool_and_a_queued_look_up_keeps_its_deadline() {
-    let (_, _gates) = crate::pool::occupied_pool(2, 8);
-    let resolver = Resolver::with_servers([name_server().0]).deadline(ms(5));
+fn long_user_jobs_hold_up_no_look_up_and_a_cached_name_needs_no_thread() {
+    let (pool, _gates) = crate::pool::occupied_pool(4, 8);
+    let resolver = Resolver::with_servers([name_server().0]);
     assert_eq!(sorted(resolver.lookup("[::1]")), BOTH[1..]);
-    assert_eq!(resolver.lookup("both.test").wait().unwrap_err().kind(), ErrorKind::TimedOut);
+    for _ in 0..3 {
+        assert_eq!(sorted(resolver.lookup("both.test")), BOTH);
+    }
+    assert_eq!(pool.stats(JobKind::Dns).wait.count, 1);
+}
+
+#[test]
+fn a_queued_look_up_keeps_its_deadline() {
+    Pool::new(2, 8).unwrap().install().unwrap();
+    let (server, questions) = name_server();
+    let resolver = Resolver::with_servers([server]);
+    resolver.lookup("silent.test").then(drop);
+    questions.recv().unwrap();
+    let queued = resolver.deadline(ms(5)).lookup("both.test");
+    assert_eq!(queued.wait().unwrap_err().kind(), ErrorKind::TimedOut);
+}
+
+#[test]
+fn a_name_may_have_underscores_and_localhost_needs_no_server() {
+    let (server, questions) = name_server();
+    let resolver = Resolver::with_servers([server]);
+    assert_eq!(sorted(resolver.lookup("localhost")), BOTH);
+    assert_eq!(questions.try_iter().count(), 0);
+    assert_eq!(sorted(resolver.lookup("app_db_1")), BOTH);
 }
 
 #[test]

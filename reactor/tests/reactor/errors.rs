@@ -144,3 +144,14 @@ fn a_panicking_destructor_of_an_unwanted_result_is_an_error_like_any_other() {
     drop(polled);
     assert_eq!(run_notes(), "Panic Panic");
 }
+
+#[test]
+fn a_service_goes_on_after_a_panic_in_on_error() {
+    let _service = net::Service::start();
+    on_error(|_, _| panic!("in on_error"));
+    set_immediate(|| {
+        set_immediate(|| note("alive"));
+        fail::<()>("first")
+    });
+    assert_eq!(run_notes(), "alive");
+}

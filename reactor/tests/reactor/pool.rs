@@ -89,3 +89,58 @@ fn jobs_of_an_exclusive_value_keep_their_order_and_hold_one_thread() -> rondel_r
     assert_eq!(all.wait()?, [0, 1, 2, 3, 4, 5]);
     Ok(())
 }
+
+#[test]
+fn an_exclusive_value_waits_neither_for_other_jobs_nor_for_other_values() -> Result<()> {
+    let (_, _gates) = occupied_pool(4, 8);
+    let meeting = Arc::new(Barrier::new(8));
+    let jobs = (0..8)
+        .map(|_| rondel_reactor::pool::Exclusive::new(meeting.clone()).offload(|it| Ok(it.wait())));
+    assert_eq!(Promise::all(jobs).wait()?.len(), 8);
+    Ok(())
+}
+
+#[test]
+fn compression_holds_up_neither_files_nor_user_jobs() -> Result<()> {
+    Pool::new(4, 8)?.install()?;
+    let gates = [(); 20].map(|()| {
+        let (release, released) = mpsc::channel::<()>();
+        rondel_reactor::pool::offload_compression(move || Ok(released.recv().is_ok()));
+        release
+    });
+    fs::stat("/").join(offload(|| Ok(()))).wait()?;
+    assert!(rondel_reactor::pool::compression_backlog() >= gates.len() - 2);
+    Ok(())
+}
+
+#[test]
+fn scheduling_inside_a_job_fails_with_its_line_and_the_way_out() {
+    let line = line!() + 3;
+    #[rustfmt::skip]
+    let mistakes: [fn(); 9] = [
+        || _ = set_timeout(ms(1), || ()),
+        || _ = set_interval(ms(1), |_| ()),
+        || _ = set_immediate(|| ()),
+        || next_tick(|| ()),
+        || _ = spawn(async {}),
+        || Promise::ready(Ok(())).then(drop),
+        || _ = fs::append("/dev/null", "text"),
+        || _ = net::connect("127.0.0.1:1"),
+        || _ = Remote::new(),
+    ];
+    for (mistake, line) in mistakes.into_iter().zip(line..) {
+        let job = move || {
+            mistake();
+            Ok(())
+        };
+        let mut failures = vec![offload(job)];
+        #[cfg(feature = "tokio")]
+        failures.push(rondel_reactor::bridge::on_tokio(async move { job() }));
+        failures.push(rondel_reactor::pool::Exclusive::new(()).offload(move |()| job()));
+        for failure in failures {
+            let message = failure.wait().unwrap_err().to_string();
+            assert!(message.starts_with(&format!("panicked at {}:{line}:", file!())), "{message}");
+            assert!(message.contains("`Remote`"), "{message}");
+        }
+    }
+}
