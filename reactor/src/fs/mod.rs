@@ -11,19 +11,23 @@
 //! # Ok::<(), rondel_reactor::Error>(())
 //! ```
 
+mod draft;
+mod order;
 mod read;
 #[cfg(target_os = "linux")]
 mod splice;
+mod version;
 mod write;
 
-pub use read::{FileRange, read_stream};
+pub use draft::discard_drafts;
+pub use read::{CheckedRange, FileRange, read_stream};
 #[cfg(target_os = "linux")]
 pub use splice::Splice;
-pub use write::{append, save};
+pub use version::Version;
+pub use write::{append, save, write};
 
-use crate::pool::{Admission, JobKind, submit};
-use crate::{Error, Promise};
-use bytes::Bytes;
+use crate::pool::{Admission, Lane, submit};
+use crate::{Error, Promise, Result};
 use std::fs::Metadata;
 use std::io;
 use std::panic::Location;
@@ -59,18 +63,23 @@ impl Operation {
         admission: Admission,
         step: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> Promise<T> {
-        let Self { verb, path, site } = self.clone();
-        let job = move || {
-            let doing = format_args!("cannot {verb} {}", path.display());
-            step(&path).map_err(|error| Error::new(error).context(doing).at(site))
-        };
-        match submit(JobKind::File, admission, job) {
+        let operation = self.clone();
+        match submit(Lane::File, admission, move || operation.perform(step)) {
             (promise, Some(_queued)) => promise,
             (refused, None) => {
-                let doing = format!("cannot {verb} {}", self.path.display());
-                refused.catch(|error| Err(error.context(doing)))
+                let operation = self.clone();
+                refused.catch(move |error| Err(operation.explain(error)))
             }
         }
+    }
+
+    /// Runs a step on this thread, which must be one of the pool's.
+    fn perform<T>(&self, step: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
+        step(&self.path).map_err(|error| self.explain(Error::new(error)))
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        error.context(format_args!("cannot {} {}", self.verb, self.path.display())).at(self.site)
     }
 }
 
@@ -84,13 +93,6 @@ pub fn read(path: impl AsRef<Path>) -> Promise<Vec<u8>> {
 #[track_caller]
 pub fn read_to_string(path: impl AsRef<Path>) -> Promise<String> {
     Operation::new("read", path).begin(|path| std::fs::read_to_string(path))
-}
-
-/// Creates or replaces a file. As with [`save`], a failure leaves the old one as it was.
-#[track_caller]
-pub fn write(path: impl AsRef<Path>, contents: impl Into<Bytes>) -> Promise<()> {
-    let contents = contents.into();
-    Operation::new("write", path).begin(move |path| write::whole(path, &contents))
 }
 
 /// A file's metadata, following links.

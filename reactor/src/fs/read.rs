@@ -1,7 +1,9 @@
-use super::Operation;
+//! Reading a file as a stream.
+
+use super::{Operation, Version};
 use crate::Result;
 use crate::pool::{Admission, offload_transfer};
-use crate::stream::{Reader, Writer, pipe};
+use crate::stream::{Reader, Writer, file_pipe};
 use bytes::Bytes;
 use rustix::buffer::spare_capacity;
 use rustix::io::{pread, read, retry_on_intr};
@@ -26,9 +28,9 @@ thread_local! {
 #[track_caller]
 pub fn read_stream(path: impl AsRef<Path>) -> Reader {
     let operation = Operation::new("read", path);
-    let (writer, reader) = pipe();
+    let (writer, reader) = file_pipe();
     operation.begin(|path| File::open(path)).then(|file| match file {
-        Ok(file) => Transfer::start(operation, Arc::new(file), None, writer),
+        Ok(file) => Transfer::start(operation, Arc::new(file), None, None, writer),
         Err(error) => writer.fail(error),
     });
     reader
@@ -49,8 +51,27 @@ impl FileRange {
     /// Reads it as fast as the stream is read. The stream fails if the file ends early.
     #[track_caller]
     pub fn stream(self) -> Reader {
-        let (writer, reader) = pipe();
-        Transfer::start(Operation::new("read", self.path), self.file, Some(self.range), writer);
+        CheckedRange { part: self, version: None }.stream()
+    }
+}
+
+/// A [`FileRange`] that must all come from one version of its file.
+#[derive(Clone, Debug)]
+pub struct CheckedRange {
+    /// What to read.
+    pub part: FileRange,
+    /// If the file no longer has this version when the last piece has been read, the transfer fails
+    /// without that piece. `None` skips the check.
+    pub version: Option<Version>,
+}
+
+impl CheckedRange {
+    /// As [`FileRange::stream`].
+    #[track_caller]
+    pub fn stream(self) -> Reader {
+        let FileRange { file, path, range } = self.part;
+        let (writer, reader) = file_pipe();
+        Transfer::start(Operation::new("read", path), file, Some(range), self.version, writer);
         reader
     }
 }
@@ -60,13 +81,21 @@ struct Transfer {
     file: Arc<File>,
     /// What is left to read; `None` for all that the file gives.
     range: Option<Range<u64>>,
+    version: Option<Version>,
     writer: Writer,
     siblings: Rc<()>,
 }
 
 impl Transfer {
-    fn start(operation: Operation, file: Arc<File>, range: Option<Range<u64>>, writer: Writer) {
-        Self { operation, file, range, writer, siblings: TRANSFERS.with(Rc::clone) }.go_on();
+    fn start(
+        operation: Operation,
+        file: Arc<File>,
+        range: Option<Range<u64>>,
+        version: Option<Version>,
+        writer: Writer,
+    ) {
+        Self { operation, file, range, version, writer, siblings: TRANSFERS.with(Rc::clone) }
+            .go_on();
     }
 
     fn go_on(self) {
@@ -81,8 +110,15 @@ impl Transfer {
             return self.finish(Ok(()));
         }
         let most = (ALL_CHUNKS / Rc::strong_count(&self.siblings) as u64).clamp(CHUNK / 8, CHUNK);
-        let (file, range) = (self.file.clone(), self.range.clone());
-        let chunk = self.operation.run(Admission::Always, move |_| read_chunk(&file, range, most));
+        let (file, range, version) = (self.file.clone(), self.range.clone(), self.version);
+        let chunk = self.operation.run(Admission::Always, move |path| {
+            let chunk = read_chunk(&file, range.clone(), most)?;
+            let is_last = range.is_some_and(|range| range.start + chunk.len() as u64 == range.end);
+            if is_last && let Some(version) = version {
+                version.check(&file, path)?;
+            }
+            Ok(chunk)
+        });
         chunk.then(move |chunk| match chunk {
             Ok(chunk) if chunk.is_empty() => self.finish(Ok(())),
             Ok(chunk) => {

@@ -1,7 +1,7 @@
 //! Sending a file without copying it. The pool moves its pages into a pipe, and the loop moves them
 //! on to the socket, so that neither touches what is the other's.
 
-use super::{FileRange, Operation};
+use super::{CheckedRange, FileRange, Operation, Version};
 use crate::Result;
 use crate::net::Socket;
 use crate::pool::Admission;
@@ -14,8 +14,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const PIPE_SIZE: usize = 1 << 20;
-/// Keeps the process within its reserve of descriptors, and a user's 64 MiB of pipes.
-const PIPE_LIMIT: usize = 48;
+/// All the processes of a user share 64 MiB of pipes, past which Linux gives each of them only tiny
+/// ones. So one process takes at most a quarter.
+const PIPE_LIMIT: usize = 16;
 
 static PIPES: AtomicUsize = AtomicUsize::new(0);
 
@@ -44,6 +45,7 @@ impl Drop for Pipe {
 pub struct Splice {
     /// What has not been put in the pipe.
     rest: FileRange,
+    version: Option<Version>,
     pipe: Arc<Pipe>,
     in_pipe: usize,
     /// The outcome of the job that is filling the pipe, if there is one.
@@ -52,10 +54,16 @@ pub struct Splice {
 
 impl Splice {
     /// Gives the range back if `socket` has TLS, or there is no pipe to spare;
-    /// [`FileRange::stream`] can then read it.
-    pub fn new(range: FileRange, socket: &Socket) -> Result<Self, FileRange> {
+    /// [`CheckedRange::stream`] can then read it.
+    pub fn new(range: Box<CheckedRange>, socket: &Socket) -> Result<Self, Box<CheckedRange>> {
         match socket.is_plain().then(Pipe::open).flatten() {
-            Some(pipe) => Ok(Self { rest: range, pipe: Arc::new(pipe), in_pipe: 0, filling: None }),
+            Some(pipe) => Ok(Self {
+                rest: range.part,
+                version: range.version,
+                pipe: Arc::new(pipe),
+                in_pipe: 0,
+                filling: None,
+            }),
             None => Err(range),
         }
     }
@@ -73,7 +81,7 @@ impl Splice {
     /// Sends what it can now, and returns how much. Call it again when the socket's watcher runs.
     ///
     /// # Errors
-    /// If the file cannot be read or has become shorter; [`ErrorKind::Closed`](crate::ErrorKind) if
+    /// If the file cannot be read or has changed; [`ErrorKind::Closed`](crate::ErrorKind) if
     /// the socket has failed.
     pub fn send(&mut self, socket: &mut Socket) -> Result<usize> {
         if let Some(filled) = self.filling.as_ref().and_then(|outcome| outcome.take()) {
@@ -91,7 +99,8 @@ impl Splice {
 
     fn fill(&mut self, socket: &Socket) {
         let (FileRange { file, path, range }, pipe) = (self.rest.clone(), self.pipe.clone());
-        let filled = Operation::new("read", path).run(Admission::Always, move |_| {
+        let version = self.version;
+        let filled = Operation::new("read", path).run(Admission::Always, move |path| {
             let (mut offset, length) =
                 (range.start, (range.end - range.start).min(PIPE_SIZE as u64));
             let move_pages = || {
@@ -104,10 +113,15 @@ impl Splice {
                     SpliceFlags::empty(),
                 )
             };
-            match retry_on_intr(move_pages)? {
-                0 => Err(super::read::ended_early()),
-                count => Ok(count),
+            let count = retry_on_intr(move_pages)?;
+            if count == 0 {
+                return Err(super::read::ended_early());
             }
+            let is_last = range.start + count as u64 == range.end;
+            if is_last && let Some(version) = version {
+                version.check(&file, path)?;
+            }
+            Ok(count)
         });
         let (outcome, waker) = (self.filling.insert(Rc::default()).clone(), socket.waker());
         filled.then(move |filled| {

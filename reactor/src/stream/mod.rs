@@ -43,6 +43,13 @@ pub fn pipe() -> (Writer, Reader) {
     (Writer::new(pipe.clone()), Reader::new(pipe))
 }
 
+/// The ends of a stream that a file feeds.
+#[track_caller]
+pub(crate) fn file_pipe() -> (Writer, Reader) {
+    let pipe = Rc::new(Pipe::new(State { is_of_file: true, ..State::default() }));
+    (Writer::new(pipe.clone()), Reader::new(pipe))
+}
+
 type Pipe = RefCell<State>;
 
 /// Tells a waiting end to look again. It only schedules, and is called with the pipe unborrowed.
@@ -58,6 +65,8 @@ struct State {
     /// The failure is only that the writer was dropped, in the ordinary way.
     writer_dropped: bool,
     reader_gone: bool,
+    /// It will come to its end without anybody's help.
+    is_of_file: bool,
     waiting_reader: Option<Notify>,
     waiting_writers: Vec<Notify>,
     /// A source that produces only when the reader is waiting.

@@ -14,6 +14,13 @@ impl Reader {
         Self(pipe)
     }
 
+    /// A stream that fails at once with `error`.
+    pub fn failed(error: Error) -> Self {
+        let (writer, reader) = pipe();
+        writer.fail(error);
+        reader
+    }
+
     /// Runs `callback` with each chunk as it comes. If it fails, the stream is dropped.
     #[track_caller]
     pub fn on_data<O: Outcome>(self, callback: impl FnMut(Bytes, &Flow) -> O + 'static) -> Flow {
@@ -102,6 +109,16 @@ impl Reader {
             taken += chunk.len();
             Some(chunk)
         })
+    }
+
+    /// Whether all of the stream has been written, and it has ended well.
+    pub(crate) fn is_complete(&self) -> bool {
+        let state = self.0.borrow();
+        state.finished && state.failure.is_none()
+    }
+
+    pub(crate) fn is_of_file(&self) -> bool {
+        self.0.borrow().is_of_file
     }
 
     pub(crate) fn writer_was_dropped(&self) -> bool {

@@ -96,3 +96,66 @@ fn a_stream_reads_nothing_until_it_is_asked() {
     run().unwrap();
     assert_eq!(pool.stats(rondel_reactor::pool::JobKind::File).wait.count, 0);
 }
+
+#[test]
+fn thousands_of_appends_all_land_in_order_for_each_path() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let paths = ["one", "two"].map(|name| folder.path().join(name));
+    let respelled = paths[0].with_file_name("./one");
+    let targets = [paths[0].clone(), paths[1].clone(), respelled, paths[1].clone()];
+    let elsewhere = folder.path().to_owned();
+    set_immediate(move || {
+        for number in 0..6000 {
+            fs::append(&targets[number % 4], format!("{}\n", number / 2));
+            fs::append(elsewhere.join(format!("own-{}", number % 1500)), "x");
+        }
+    });
+    run()?;
+    let expected = String::from_iter((0..3000).map(|number| format!("{number}\n")));
+    for path in paths {
+        assert!(std::fs::read_to_string(path)? == expected);
+    }
+    assert_eq!(std::fs::read_dir(&folder)?.count(), 1502);
+    Ok(())
+}
+
+#[test]
+fn writes_appends_and_copied_files_keep_their_order_and_an_open_stream_holds_up_none() -> Result<()>
+{
+    let folder = tempfile::tempdir()?;
+    let [source, path] = ["source", "target"].map(|name| folder.path().join(name));
+    let large = "x".repeat(1_000_000);
+    std::fs::write(&source, &large)?;
+    for number in 0..20 {
+        fs::write(&path, format!("{number} "));
+    }
+    fs::append(&path, fs::read_stream(&source));
+    let (journal, lines) = pipe();
+    let journalled = fs::append(&path, lines);
+    fs::append(&path, " after").wait()?;
+    journal.write(" journal");
+    journal.end();
+    journalled.wait()?;
+    assert!(std::fs::read_to_string(path)? == format!("19 {large} after journal"));
+    Ok(())
+}
+
+#[test]
+fn an_unfinished_save_leaves_no_draft_when_the_program_or_its_thread_ends() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let count = || std::fs::read_dir(&folder).unwrap().count();
+    let begin_saving = || {
+        let (writer, reader) = pipe();
+        fs::save(folder.path().join("file"), reader).then(drop);
+        while count() == 0 {
+            run_once().unwrap();
+        }
+        std::mem::forget(writer);
+    };
+    std::thread::scope(|scope| scope.spawn(begin_saving).join().unwrap());
+    assert_eq!(count(), 0);
+    begin_saving();
+    fs::discard_drafts();
+    assert_eq!(count(), 0);
+    Ok(())
+}

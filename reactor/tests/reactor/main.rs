@@ -10,6 +10,8 @@ mod files;
 mod health;
 mod phases;
 mod pool;
+#[cfg(target_os = "linux")]
+mod privileged;
 mod process;
 mod promises;
 mod sockets;
