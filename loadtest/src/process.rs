@@ -29,10 +29,17 @@ impl Process {
     }
 
     /// User and system time so far, of all its threads.
+    #[cfg(target_os = "linux")]
     pub fn cpu_time(&self) -> Result<Duration> {
         // The same figure as in `/proc/PID/stat`, where it is rounded to 10 ms.
         let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.0.id() as i32))?;
         Ok(clock.now()?.into())
+    }
+
+    /// Only Linux tells one process the CPU time of another.
+    #[cfg(not(target_os = "linux"))]
+    pub fn cpu_time(&self) -> Result<Duration> {
+        Err(Error::new("measuring a server's CPU time needs Linux"))
     }
 
     /// Resident memory, in bytes.

@@ -56,7 +56,7 @@ pub mod signal;
 pub mod stream;
 pub mod time;
 
-pub use callback::panics::PanicRecorder;
+pub use callback::panics::{PanicRecorder, drop_contained};
 pub use callback::{Outcome, next_tick, on_error, queue_microtask};
 pub use emitter::{Emitter, ListenerId};
 pub use error::{Error, ErrorKind, Result};

@@ -35,7 +35,7 @@
 //! | --- | --- | --- |
 //! | `access-log` | on | `middleware::access_log` |
 //! | `admin` | on | the admin listener |
-//! | `compression` | on | gzip middleware |
+//! | `compression` | on | gzip: the middleware, and compressed request bodies |
 //! | `cookies` | on | reading and setting cookies |
 //! | `dns` | on | looking up names, and connecting by name |
 //! | `files` | on | static files and downloads |
@@ -46,7 +46,7 @@
 //! | `tracing` | on | log lines go to a `tracing` subscriber, if there is one |
 //! | `tls` | | `Tls`, by rustls |
 //! | `websocket` | | the module `websocket` |
-//! | `client` | | the module `client`, with `tls` and `dns` |
+//! | `client` | | the module `client`, with `tls`, `dns` and `compression` |
 //! | `tokio` | | `on_tokio`, for libraries that need tokio |
 
 #![forbid(unsafe_code)]
@@ -65,6 +65,8 @@ mod events;
 mod fanout;
 #[cfg(feature = "files")]
 mod files;
+#[cfg(feature = "compression")]
+mod gzip;
 mod input;
 mod limits;
 mod message;
@@ -73,6 +75,7 @@ pub mod middleware;
 mod routing;
 mod run;
 mod scrape;
+mod shutdown;
 mod state;
 pub mod testing;
 #[cfg(feature = "tls")]
@@ -91,7 +94,7 @@ pub use events::{Broadcast, Event, EventStream};
 pub use files::Files;
 pub use input::forwarded::ProxyHeaders;
 #[cfg(feature = "multipart")]
-pub use input::multipart::{Multipart, Upload};
+pub use input::multipart::{Multipart, SavedFile, Upload};
 pub use limits::Limits;
 pub use message::{Body, CloseReason, Failure, Reply, Request, Response};
 #[cfg(feature = "tokio")]
@@ -104,7 +107,8 @@ pub use rondel_reactor::{
     set_interval, set_timeout, signal, sleep, spawn, stream, time,
 };
 pub use routing::{Next, Route, Router, async_handler};
-pub use run::{run, run_loops, run_without_signals, shut_down};
+pub use run::{run, run_loops, run_without_signals};
+pub use shutdown::shut_down;
 pub use state::State;
 pub use transport::Server;
 #[cfg(feature = "tls")]

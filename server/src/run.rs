@@ -1,20 +1,12 @@
 //! Running the loop, or several, until a signal says to stop.
 
-use crate::errand::Errand;
 use crate::metrics::Fleet;
 use crate::net::Bound;
 use crate::pool::Pool;
+use crate::shutdown::Reachable;
 use crate::signal::{Signal, on_first_signal};
-use crate::{App, Error, Limits, Remote, Result, Server, health, lock, pool, set_timeout, state};
-use rondel_reactor::{Hook, log, net, on_prepare, stop};
-use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use crate::{App, Error, Remote, Result, Server, fs, lock, shut_down, state};
 use std::sync::{Arc, Mutex};
-
-thread_local! {
-/// Watches a shutdown that is under way.
- static SHUTDOWN: RefCell<Option<Hook>> = const { RefCell::new(None) };
-}
 
 /// Runs this thread's loop until nothing keeps it alive, then drops the [`State`](crate::State)s.
 ///
@@ -42,8 +34,9 @@ fn run_until_signal() -> Result<()> {
 }
 
 fn run_loop() -> Result<()> {
+    let _reachable = Reachable::begin();
     let result = rondel_reactor::run();
-    SHUTDOWN.take().inspect(Hook::stop);
+    fs::discard_drafts();
     result
 }
 
@@ -54,55 +47,6 @@ impl Drop for SharedByLoops {
     fn drop(&mut self) {
         #[cfg(feature = "tokio")]
         crate::bridge::release();
-    }
-}
-
-/// [Closes](Server::close) this loop's servers, waits for its pool jobs, bridged futures and outgoing
-/// requests that change something, and makes [`run`] return. It waits for timers and tasks only through
-/// [`delay_shutdown`](crate::delay_shutdown).
-pub fn shut_down() {
-    if SHUTDOWN.with_borrow(Option::is_some) {
-        return;
-    }
-    let servers = Server::all();
-    let limit = servers.iter().map(Server::shutdown_timeout).max();
-    let limit = limit.unwrap_or_else(|| Limits::default().shutdown_timeout);
-    let open = Rc::new(Cell::new(servers.len()));
-    for server in servers {
-        let open = open.clone();
-        server.close(move || open.update(|open| open - 1));
-    }
-    let is_late = Rc::new(Cell::new(false));
-    let late = is_late.clone();
-    let deadline = set_timeout(limit, move || late.set(true));
-    let service = net::Service::start();
-    let hook = on_prepare(move |hook| {
-        let _until_the_loop_stops = &service;
-        let jobs = pool::outstanding() + Errand::unfinished();
-        if open.get() == 0 && (jobs == 0 || is_late.get()) {
-            if jobs > 0 {
-                log::warn(format_args!(
-                    "shutdown took too long: leaving {jobs} jobs, requests or promises"
-                ));
-            }
-            warn_of_abandoned_tasks();
-            deadline.clear();
-            hook.stop();
-            stop();
-        }
-    });
-    SHUTDOWN.set(Some(hook));
-}
-
-/// Those that no request started are usually meant to be endless.
-fn warn_of_abandoned_tasks() {
-    let mut tasks = health::tasks().into_iter().filter(|task| task.context.owner != 0);
-    if let Some(first) = tasks.next() {
-        let advice = "to wait for one, give it to `delay_shutdown`";
-        log::warn(format_args!(
-            "shutdown abandons the {first}, and {} more: {advice}",
-            tasks.count()
-        ));
     }
 }
 

@@ -3,6 +3,7 @@ use crate::{Promise, Result};
 use std::any::Any;
 use std::cell::RefCell;
 
+use rondel_reactor::drop_contained;
 use std::marker::PhantomData;
 use std::rc::Rc;
 
@@ -124,5 +125,7 @@ impl<T> Copy for State<T> {}
 
 /// Drops this thread's values, latest first, so that each can still use those made before it.
 pub(crate) fn drop_all() {
-    while VALUES.with_borrow_mut(|values| values.all.pop()).is_some() {}
+    while let Some(value) = VALUES.with_borrow_mut(|values| values.all.pop()) {
+        drop_contained(value);
+    }
 }

@@ -82,10 +82,18 @@ pub(crate) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(into_error(payload)))
 }
 
-/// Drops a user's value where no callback is running. If its destructor panics, the previous hook
-/// prints that, and the thread goes on.
-pub(crate) fn drop_contained<T>(value: T) {
-    let _already_printed = panic::catch_unwind(AssertUnwindSafe(|| drop(value)));
+/// Drops a user's value. If its destructor panics, that is logged, and the caller goes on.
+pub fn drop_contained<T>(value: T) {
+    let dropped = catch(|| {
+        drop(value);
+        Ok(())
+    });
+    // Outside a callback, the previous hook has printed the panic already.
+    if let Err(panic) = dropped
+        && Origin::current().kind != Kind::Main
+    {
+        log::error(format_args!("a destructor {panic}"));
+    }
 }
 
 fn message_of(payload: &(dyn Any + Send)) -> &str {

@@ -1,4 +1,5 @@
-use crate::message::Headers;
+use crate::input::coding::Coding;
+use crate::message::{Headers, Latin1Values};
 use crate::{Error, Result, input};
 use bytes::Bytes;
 use serde::Deserialize;
@@ -10,19 +11,41 @@ use url::{Position, Url};
 pub struct Answer<B = Bytes> {
     pub(super) status: u16,
     pub(super) headers: Headers,
+    latin1_values: Latin1Values,
     pub(super) url: Url,
     pub(super) body: B,
 }
 
+impl Answer<()> {
+    pub(super) fn new(status: u16, headers: Headers, url: Url) -> Self {
+        Self { status, headers, latin1_values: Latin1Values::default(), url, body: () }
+    }
+
+    /// If the body is a whole one in gzip, makes the headers those of its content, and says so.
+    pub(super) fn take_gzip(&mut self) -> bool {
+        let is_gzip = self.coding() == Coding::Gzip && self.status != 206;
+        if is_gzip {
+            self.headers.remove("content-encoding");
+            self.headers.remove("content-length");
+        }
+        is_gzip
+    }
+}
+
 impl<B> Answer<B> {
+    fn coding(&self) -> Coding {
+        Coding::of(self.headers.get_all("content-encoding"))
+    }
+
     /// The status code.
     pub fn status(&self) -> u16 {
         self.status
     }
 
-    /// The first value of a header, whose name may be in any case.
+    /// The first value of a header, whose name may be in any case. A value that is not UTF-8 is read
+    /// as Latin-1; [`headers`](Self::headers) has its bytes.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)
+        self.latin1_values.text_of(self.headers.get_all(name).next()?, || self.headers())
     }
 
     /// Every header's name, in lower case, and value.
@@ -55,10 +78,11 @@ impl<B> Answer<B> {
     }
 
     pub(super) fn with_body<C>(self, body: C) -> Answer<C> {
-        Answer { status: self.status, headers: self.headers, url: self.url, body }
+        let Self { status, headers, latin1_values, url, .. } = self;
+        Answer { status, headers, latin1_values, url, body }
     }
 
-    fn fault(&self, error: Error) -> Error {
+    pub(super) fn fault(&self, error: Error) -> Error {
         error.context(format_args!("bad answer from {}", for_logs(&self.url))).into_status(502)
     }
 }
@@ -67,12 +91,11 @@ impl Answer {
     /// The body as text, decoded by its byte-order mark, or else its `charset`, or else as UTF-8.
     #[track_caller]
     pub fn text(&self) -> Result<Cow<'_, str>> {
-        let text = input::text_of(
-            &self.body,
-            self.header("content-type"),
-            self.header("content-encoding"),
-        );
-        text.map_err(|error| self.fault(error))
+        if self.coding() != Coding::Identity {
+            let coding = self.header("content-encoding").unwrap_or_default();
+            return Err(self.fault(Error::new(format!("its Content-Encoding is {coding:?}"))));
+        }
+        input::text_of(&self.body, self.header("content-type")).map_err(|error| self.fault(error))
     }
 
     /// The body as JSON, whatever its type says. An error names the field and the cause.

@@ -6,14 +6,17 @@ use super::plan::{Outgoing, Plan};
 use super::pool::Pool;
 use crate::codec::Method;
 use crate::errand::Errand;
+use crate::input::coding::Coding;
 use crate::net::SocketWaker;
 use crate::stream::{Reader, Writer, pipe};
 use crate::time::Time;
-use crate::{Error, ErrorKind, Resolver, Timer, set_immediate, set_timeout};
+use crate::{Error, ErrorKind, Resolver, Timer, gzip, set_immediate, set_timeout};
 use rondel_reactor::log;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
+
+const BAD_GATEWAY: u16 = 502;
 
 pub(super) struct Call {
     pub pool: Rc<Pool>,
@@ -35,7 +38,7 @@ pub(super) struct Call {
 #[derive(Default)]
 pub(super) enum Taker {
     Whole(Resolver<Answer>),
-    Gathering(Resolver<Answer>, Box<Answer<()>>),
+    Gathering(Resolver<Answer>, Box<Answer<()>>, Coding),
     Head(Resolver<Answer<Reader>>),
     Stream(Writer),
     /// It has had all of its stream, and the request's body is still being sent.
@@ -129,14 +132,18 @@ impl Call {
         !matches!(&*self.taker.borrow(), Taker::Stream(writer) if !writer.has_room())
     }
 
-    pub fn take_head(&self, head: Answer<()>) {
+    pub fn take_head(&self, head: Answer<()>, coding: Coding) {
         let next = match self.taker.take() {
-            Taker::Whole(resolver) => Taker::Gathering(resolver, Box::new(head)),
+            Taker::Whole(resolver) => Taker::Gathering(resolver, Box::new(head), coding),
             Taker::Head(resolver) => {
                 let (writer, reader) = pipe();
                 let connection = self.connection.get();
                 writer.on_close(move || connection.into_iter().for_each(SocketWaker::wake));
-                resolver.resolve(head.with_body(reader));
+                let body = match coding {
+                    Coding::Gzip => gzip::decompress_stream(reader, u64::MAX, BAD_GATEWAY),
+                    _ => reader,
+                };
+                resolver.resolve(head.with_body(body));
                 Taker::Stream(writer)
             }
             other => other,
@@ -169,6 +176,15 @@ impl Call {
         }
     }
 
+    /// Ends a stream that would not end by itself. One that responds to a change, such as a POST,
+    /// could not be asked for again, and goes on.
+    pub fn end_endless_stream(&self) {
+        if Method::of(&self.plan.borrow().method).is_safe() {
+            self.wake_connection();
+            self.finish(Vec::new());
+        }
+    }
+
     pub fn abandon(&self, why: &'static str) {
         if !matches!(*self.taker.borrow(), Taker::Served) {
             self.fail(Error::of_kind(ErrorKind::Closed, why));
@@ -177,7 +193,14 @@ impl Call {
 
     pub fn finish(&self, body: Vec<u8>) {
         match self.end() {
-            Taker::Gathering(resolver, head) => resolver.resolve(head.with_body(body.into())),
+            Taker::Gathering(resolver, head, Coding::Gzip) if !body.is_empty() => {
+                let Plan { answer_limit, site, .. } = *self.plan.borrow();
+                gzip::decompress(body.into(), answer_limit).then(move |content| match content {
+                    Ok(content) => resolver.resolve(head.with_body(content)),
+                    Err(error) => resolver.settle(Err(head.fault(error).at(site))),
+                });
+            }
+            Taker::Gathering(resolver, head, _) => resolver.resolve(head.with_body(body.into())),
             Taker::Stream(writer) => writer.end(),
             Taker::Whole(_) | Taker::Head(_) | Taker::Served | Taker::Gone => {}
         }
@@ -187,13 +210,13 @@ impl Call {
         let plan = self.plan.borrow();
         let error = match error.kind() {
             ErrorKind::TimedOut | ErrorKind::Busy | ErrorKind::Closed => error,
-            _ => error.into_status(502),
+            _ => error.into_status(BAD_GATEWAY),
         };
         let error = error.context(&plan).at(plan.site);
         drop(plan);
         self.wake_connection();
         match self.end() {
-            Taker::Whole(resolver) | Taker::Gathering(resolver, _) => resolver.settle(Err(error)),
+            Taker::Whole(resolver) | Taker::Gathering(resolver, ..) => resolver.settle(Err(error)),
             Taker::Head(resolver) => resolver.settle(Err(error)),
             Taker::Stream(writer) => writer.fail(error),
             Taker::Served => {

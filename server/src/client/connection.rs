@@ -81,7 +81,9 @@ impl Connection {
     /// Gives the connection to the next request, or keeps it for at most `patience`.
     fn release(self: &Rc<Self>, open: &mut Open, patience: Duration) -> bool {
         open.is_reused = true;
-        if let Some(call) = open.place.next_waiting() {
+        if !open.place.retake() {
+            return false;
+        } else if let Some(call) = open.place.next_waiting() {
             open.begin(call);
         } else if !patience.is_zero() && open.place.park(self) {
             let connection = self.clone();
@@ -132,7 +134,12 @@ impl Watcher for Connection {
                 self.close()
             };
         };
-        let Some(end) = exchange.serve(&mut open.socket, &mut open.output) else { return };
+        let Some(end) = exchange.serve(&mut open.socket, &mut open.output) else {
+            if exchange.is_open_stream() {
+                open.place.vacate();
+            }
+            return;
+        };
 
         let exchange = open.exchange.take().expect("it has just been served");
         let keep_for = if let End::Answered { keep_for, .. } = end { keep_for } else { None };

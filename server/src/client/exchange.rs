@@ -6,6 +6,7 @@ use super::plan::Outgoing;
 use crate::codec::{
     BodyDecoder, Framing, HeadDecoder, Method, ReceivedHead, list, with_field_space,
 };
+use crate::input::coding::Coding;
 use crate::message::{Headers, read_data_directly, write_chunk, write_end};
 use crate::net::{Socket, WriteQueue, with_read_buffer};
 use crate::stream::Reader;
@@ -109,6 +110,11 @@ impl Exchange {
             socket.waker().wake();
         }
         None
+    }
+
+    /// Whether its response has begun and is read as a stream, which may go on for any time.
+    pub fn is_open_stream(&self) -> bool {
+        self.incoming.is_some() && self.call.is_streamed()
     }
 
     /// The answer, once all that is wanted of it has come.
@@ -259,12 +265,10 @@ impl Exchange {
                 }
                 body.try_reserve_exact(length as usize)?;
             }
-            call.take_head(Answer {
-                status: head.status,
-                headers,
-                url: plan.url.clone(),
-                body: (),
-            });
+            let mut answer = Answer::new(head.status, headers, plan.url.clone());
+            let has_body = head.framing != Framing::Length(0);
+            let is_gzip = plan.decompresses && has_body && answer.take_gzip();
+            call.take_head(answer, if is_gzip { Coding::Gzip } else { Coding::Identity });
         }
         let (decoder, ends_at_close) =
             (BodyDecoder::new(head.framing, u64::MAX), head.framing == Framing::UntilClose);

@@ -142,7 +142,8 @@ impl Client {
     }
 
     /// How many connections an origin may have, and how many requests may wait for one of them
-    /// before the next fails as [busy](crate::ErrorKind::Busy): 256 and 4,096 unless set.
+    /// before the next fails as [busy](crate::ErrorKind::Busy): 256 and 4,096 unless set. A connection
+    /// does not count while its response is an open stream, of `open` or `relay`.
     ///
     /// # Panics
     /// If `connections` is 0.

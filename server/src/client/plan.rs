@@ -16,6 +16,12 @@ pub(super) struct Plan {
     pub url: Url,
     /// A forwarded request's path and query, which follow the URL's path as they came.
     pub forwarded: Option<String>,
+    /// What was taken off the front of that path.
+    pub stripped_prefix: String,
+    /// The headers have the `Content-Encoding` of a forwarded body.
+    pub has_forwarded_coding: bool,
+    /// Whether gzip is asked for, and undone.
+    pub decompresses: bool,
     pub headers: Headers,
     pub body: Outgoing,
     pub stated_length: Option<u64>,
@@ -55,6 +61,9 @@ impl Plan {
             method: method.to_ascii_uppercase().into(),
             url,
             forwarded: None,
+            stripped_prefix: String::new(),
+            has_forwarded_coding: false,
+            decompresses: true,
             headers: Headers::default(),
             body: Outgoing::Whole(Bytes::new()),
             stated_length: None,
@@ -116,7 +125,10 @@ impl Plan {
         let lacks = |name| self.headers.get_all(name).next().is_none();
         let host = lacks("host").then(|| &url[Position::BeforeHost..Position::AfterPort]);
         let agent = if lacks("user-agent") && self.forwarded.is_none() { USER_AGENT } else { "" };
-        let fields = [agent.as_bytes(), self.headers.as_bytes()];
+        // A range of gzip could not be decompressed by itself.
+        let asks_for_gzip = self.decompresses && lacks("accept-encoding") && lacks("range");
+        let codings = if asks_for_gzip { "accept-encoding: gzip\r\n" } else { "" };
+        let fields = &[agent.as_bytes(), codings.as_bytes(), self.headers.as_bytes()];
         RequestHead { method: &self.method, target: &target, host, fields, framing }.encode(out);
         framing
     }

@@ -34,7 +34,10 @@ struct Upstream {
 }
 
 /// A connection's place within its origin's limit, from before it is made until it is dropped.
-pub(super) struct Place(Rc<Upstream>);
+pub(super) struct Place {
+    upstream: Rc<Upstream>,
+    is_held: bool,
+}
 
 impl Pool {
     pub fn new(settings: Settings) -> Self {
@@ -93,7 +96,7 @@ impl Pool {
 
     fn connect(&self, upstream: Rc<Upstream>, call: Rc<Call>) {
         upstream.open.update(|open| open + 1);
-        let (place, socket) = (Place(upstream), self.open_socket(&call));
+        let (place, socket) = (Place { upstream, is_held: true }, self.open_socket(&call));
         socket.then(move |socket| match socket.and_then(|socket| Connection::new(socket, place)) {
             Ok(connection) => connection.begin(call),
             Err(error) => call.fail(error),
@@ -153,36 +156,57 @@ impl Upstream {
 }
 
 impl Place {
+    /// Lets another connection have the place. A stream may stay open for hours, and a few hundred
+    /// of them must not keep every other request waiting.
+    pub fn vacate(&mut self) {
+        if std::mem::take(&mut self.is_held) {
+            let upstream = self.upstream.clone();
+            upstream.open.update(|open| open - 1);
+            next_tick(|| upstream.refill());
+        }
+    }
+
+    /// Takes a place again if it was vacated, and returns whether the connection now has one.
+    pub fn retake(&mut self) -> bool {
+        if !self.is_held
+            && let Some(pool) = self.upstream.pool.upgrade()
+        {
+            // An origin whose places were all vacant has been forgotten meanwhile.
+            self.upstream = pool.upstream(&self.upstream.origin);
+            self.is_held = self.upstream.open.get() < pool.settings.connections;
+            self.upstream.open.update(|open| open + usize::from(self.is_held));
+        }
+        self.is_held
+    }
+
     /// The request that has waited longest for a connection to this origin.
     pub fn next_waiting(&self) -> Option<Rc<Call>> {
-        self.0.next_waiting()
+        self.upstream.next_waiting()
     }
 
     /// Keeps `connection` for a later request, and returns whether there was room.
     pub fn park(&self, connection: &Rc<Connection>) -> bool {
-        let pool = self.0.pool.upgrade();
+        let pool = self.upstream.pool.upgrade();
         let limit = |pool: &Rc<Pool>| IDLE_LIMIT.max(pool.settings.connections);
         let Some(pool) = pool.filter(|pool| pool.idle_count.get() < limit(pool)) else {
             return false;
         };
         pool.idle_count.update(|count| count + 1);
-        self.0.idle.borrow_mut().push(connection.clone());
+        self.upstream.idle.borrow_mut().push(connection.clone());
         true
     }
 
     pub fn unpark(&self, connection: &Connection) {
-        let mut idle = self.0.idle.borrow_mut();
+        let mut idle = self.upstream.idle.borrow_mut();
         if let Some(index) = idle.iter().position(|other| std::ptr::eq(&**other, connection)) {
             idle.remove(index);
-            self.0.pool.upgrade().inspect(|pool| pool.idle_count.update(|count| count - 1));
+            self.upstream.pool.upgrade().inspect(|pool| pool.idle_count.update(|count| count - 1));
         }
     }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
-        let upstream = self.0.clone();
-        upstream.open.update(|open| open - 1);
-        next_tick(|| upstream.refill());
+        self.vacate();
     }
 }

@@ -2,11 +2,16 @@
 
 use super::call::Taker;
 use super::plan::{Outgoing, Plan};
+use super::redirect::resolve;
 use super::{Answer, Client, ClientRequest};
 use crate::codec::list;
+use crate::input::media_type;
+use crate::routing::normalize_escapes;
 use crate::stream::Reader;
 use crate::{Body, Error, Reply, Request, Response, Result};
 use percent_encoding::percent_decode_str;
+use std::rc::Rc;
+use url::{Position, Url};
 
 /// Fields that concern one connection, besides those that `Connection` names.
 const HOP_BY_HOP: [&str; 9] = [
@@ -25,10 +30,13 @@ const REPLACED: [&str; 6] = ["content-length", "expect", "forwarded", "host", "p
 
 impl Client {
     /// Begins a copy of `request` for `upstream`, whose path, if it has one, comes before the
-    /// request's. On a route that [streams](crate::Route::stream_body) its body, so does the copy.
+    /// request's. On a route that [streams](crate::Route::stream_body) its body, so does the copy. A
+    /// compressed body goes as it came.
     ///
     /// `Host` is the upstream's. `X-Forwarded-For`, `-Proto` and `-Host` say what this server
-    /// [believes](crate::App::trust_proxy), in place of whatever the client sent. Redirects are not
+    /// [believes](crate::App::trust_proxy), in place of whatever the client sent, and `Via` is added.
+    /// A [header](ClientRequest::header) that you set replaces the client's, and those that differ from
+    /// it only in signs, such as `X_User` for `X-User`. Redirects are not
     /// followed. A path with a `..` segment, which could lead out of the route, fails with 400.
     #[track_caller]
     pub fn forward(&self, request: &Request, upstream: impl AsRef<str>) -> ClientRequest {
@@ -38,6 +46,8 @@ impl Client {
 
 impl Plan {
     fn copy(&mut self, request: &Request) -> Result<()> {
+        let as_sent = request.as_sent();
+        let request = as_sent.as_ref().unwrap_or(request);
         let path = Vec::from_iter(percent_decode_str(request.path()));
         // Some servers take a backslash for a slash, and ignore what follows a semicolon.
         if !path.starts_with(b"/")
@@ -47,26 +57,7 @@ impl Plan {
         }
         let query = request.query_string().map_or(["", ""], |query| ["?", query]);
         self.forwarded = Some([request.path(), query[0], query[1]].concat());
-
-        let has_own_credentials = self.headers.get("authorization").is_some();
-        let is_replaced = |name: &str| {
-            // Servers in the manner of CGI read an underscore as a dash.
-            let name = name.to_ascii_lowercase().replace('_', "-");
-            REPLACED.contains(&&*name)
-                || name.starts_with("x-forwarded-")
-                || (has_own_credentials && name == "authorization")
-        };
-        let fields = end_to_end(|| request.headers()).filter(|(name, _)| !is_replaced(name));
-        fields.for_each(|(name, value)| self.headers.push(name, value));
-        let client = request.client_ip().map(|address| address.to_string());
-        let reports = [
-            ("x-forwarded-for", client.as_deref()),
-            ("x-forwarded-host", request.host()),
-            ("x-forwarded-proto", Some(request.scheme())),
-        ];
-        for (name, value) in reports {
-            value.inspect(|value| self.headers.push(name, value.as_bytes()));
-        }
+        self.copy_headers(request);
 
         self.stated_length =
             request.header("content-length").and_then(|length| length.parse().ok());
@@ -78,21 +69,64 @@ impl Plan {
         };
         Ok(())
     }
+
+    fn copy_headers(&mut self, request: &Request) {
+        let has_own_credentials = self.headers.get("authorization").is_some();
+        let is_replaced = |name: &str| {
+            REPLACED.iter().chain(&HOP_BY_HOP).any(|replaced| are_twins(name, replaced))
+                || name.get(..12).is_some_and(|start| are_twins(start, "x-forwarded-"))
+                || (has_own_credentials && are_twins(name, "authorization"))
+        };
+        for (name, value) in end_to_end(|| request.headers()) {
+            if !is_replaced(name) {
+                self.headers.push(name, value);
+            }
+        }
+        self.has_forwarded_coding = request.header("content-encoding").is_some();
+        let client = request.client_ip().map(|address| address.to_string());
+        let reports = [
+            ("x-forwarded-for", client.as_deref()),
+            ("x-forwarded-host", request.host()),
+            ("x-forwarded-proto", Some(request.scheme())),
+            ("via", Some(if request.is_1_0() { "1.0 rondel" } else { "1.1 rondel" })),
+        ];
+        for (name, value) in reports {
+            if let Some(value) = value {
+                self.headers.push(name, value.as_bytes());
+            }
+        }
+    }
+
+    /// Removes a header. From a forwarded request it also removes any that the upstream could take
+    /// for it, or the client could add to what the gateway says.
+    pub fn remove_header(&mut self, name: &str) {
+        if self.forwarded.is_none() {
+            return self.headers.remove(name);
+        }
+        self.headers.retain(|other| !are_twins(name, other));
+        if name.eq_ignore_ascii_case("content-encoding") {
+            self.has_forwarded_coding = false;
+        }
+    }
+}
+
+/// Servers in the manner of CGI turn every sign in a name into `_`, so `X_User` is `X-User` to them.
+fn are_twins(a: &str, b: &str) -> bool {
+    let fold =
+        |byte: u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'_' };
+    a.len() == b.len() && a.bytes().map(fold).eq(b.bytes().map(fold))
 }
 
 impl ClientRequest {
     /// Takes `prefix` off the front of a [forwarded](Client::forward) path, if it is there.
     pub fn strip_prefix(self, prefix: &str) -> Self {
-        self.set(|Plan { forwarded, .. }| {
-            let rest = forwarded
-                .as_deref()
-                .and_then(|target| target.strip_prefix(prefix.trim_end_matches('/')));
-            match rest {
-                Some(rest) if rest.starts_with('/') => *forwarded = Some(rest.into()),
-                Some(rest) if rest.is_empty() || rest.starts_with('?') => {
-                    *forwarded = Some(format!("/{rest}"))
-                }
-                _ => {}
+        let prefix = normalize_escapes(prefix.trim_end_matches('/'));
+        self.set(|plan| {
+            let Some(target) = &plan.forwarded else { return };
+            if let Some(rest) = after_prefix(target, &prefix) {
+                let slash = if rest.starts_with('/') { "" } else { "/" };
+                plan.forwarded = Some([slash, rest].concat());
+                plan.stripped_prefix.push_str(&prefix);
             }
         })
     }
@@ -100,22 +134,103 @@ impl ClientRequest {
     /// Sends the request, and answers `response` with the upstream's status, headers and body, at
     /// the pace of its client. If that client leaves or sends FIN, the upstream's connection is closed.
     ///
-    /// A header that `response` has already, as from middleware, wins over the upstream's.
+    /// A header that `response` has already, as from middleware, wins over the upstream's. A
+    /// `Location` that names the upstream itself becomes the same place on this server. The event
+    /// stream of a GET ends when this server shuts down, and its client then connects again.
     #[track_caller]
     pub fn relay(self, response: Response) {
-        let (response, (answer, call)) = (response.long_poll(), self.start(Taker::Head));
-        if let Some(call) = call.as_ref().map(std::rc::Rc::downgrade) {
-            response.on_close(move |_| {
-                call.upgrade().iter().for_each(|it| it.abandon("the client has left"))
-            });
-        }
-        answer.on_ok(|answer| {
-            response.change(|reply| copy_head(&answer, reply)).send(Body::untyped(answer.body));
+        let mut mapping = None;
+        let request = self.raw_body().set(|plan| mapping = Mapping::of(plan));
+        let (response, (answer, call)) = (response.long_poll(), request.start(Taker::Head));
+        let call = call.as_ref().map(Rc::downgrade).unwrap_or_default();
+        let left = call.clone();
+        response.on_close(move |_| {
+            if let Some(call) = left.upgrade() {
+                call.abandon("the client has left");
+            }
+        });
+        answer.on_ok(move |answer| {
+            if is_endless(&answer) {
+                response.on_shutdown(move || {
+                    if let Some(call) = call.upgrade() {
+                        call.end_endless_stream();
+                    }
+                });
+            }
+            let response = response.change(|reply| copy_head(&answer, mapping.as_ref(), reply));
+            response.send(Body::untyped(answer.body));
         });
     }
 }
 
-fn copy_head(answer: &Answer<Reader>, reply: &mut Reply) -> Result<()> {
+/// What follows `prefix` in a path and query, if that begins with those whole segments.
+fn after_prefix<'a>(target: &'a str, prefix: &str) -> Option<&'a str> {
+    target.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']))
+}
+
+/// Any other body may be a long download, which would pass for whole if it were ended early.
+fn is_endless(answer: &Answer<Reader>) -> bool {
+    answer.header("content-type").and_then(media_type::parse).is_some_and(|media| {
+        media.matches("text", "event-stream") || media.matches("multipart", "x-mixed-replace")
+    })
+}
+
+/// How an upstream's URLs correspond to this server's paths.
+struct Mapping {
+    upstream: Url,
+    prefix: String,
+    is_public_https: bool,
+}
+
+impl Mapping {
+    fn of(plan: &Plan) -> Option<Self> {
+        plan.forwarded.as_ref().map(|_| Self {
+            upstream: plan.url.clone(),
+            prefix: plan.stripped_prefix.clone(),
+            is_public_https: plan.headers.get("x-forwarded-proto") == Some("https"),
+        })
+    }
+
+    /// The path on this server for a URL that has the upstream's own address.
+    fn public_path(&self, location: &[u8]) -> Option<String> {
+        // One with no host is relative to this server already.
+        let start = location.get(..8).unwrap_or(location).to_ascii_lowercase();
+        if !["//", "http://", "https://"].iter().any(|it| start.starts_with(it.as_bytes())) {
+            return None;
+        }
+        let (url, upstream) = (resolve(&self.upstream, location).ok()?, &self.upstream);
+        // An upstream may put the scheme that it was told of in front of its own name.
+        let has_same_port = url.port_or_known_default() == upstream.port_or_known_default()
+            || (self.is_public_https && url.port().is_none() && upstream.port().is_none());
+        if url.host() != upstream.host() || !has_same_port {
+            return None;
+        }
+        let target = &url[Position::BeforePath..];
+        let path = match after_prefix(target, upstream.path().trim_end_matches('/')) {
+            Some(rest) => [&self.prefix, rest].concat(),
+            None => target.into(),
+        };
+        Some(match path.as_bytes() {
+            // A browser would take what follows two slashes for a host.
+            [b'/', b'/', ..] => format!("/.{path}"),
+            [b'/', ..] => path,
+            _ => format!("/{path}"),
+        })
+    }
+
+    /// The value of a header for the client, if that differs from the upstream's.
+    fn rewrite(&self, name: &str, value: &[u8]) -> Option<Vec<u8>> {
+        let url_start = match name {
+            "location" | "content-location" => 0,
+            "refresh" => value.iter().position(|&byte| byte == b'=')? + 1,
+            _ => return None,
+        };
+        let (before, url) = value.split_at(url_start);
+        Some([before, self.public_path(url)?.as_bytes()].concat())
+    }
+}
+
+fn copy_head(answer: &Answer<Reader>, mapping: Option<&Mapping>, reply: &mut Reply) -> Result<()> {
     reply.set_status(answer.status).map_err(|error| error.into_status(502))?;
     let is_chunked = answer.header("transfer-encoding").is_some();
     let is_wanted = |name: &str| match name {
@@ -124,9 +239,11 @@ fn copy_head(answer: &Answer<Reader>, reply: &mut Reply) -> Result<()> {
         name => reply.header(name).is_none(),
     };
     let fields = end_to_end(|| answer.headers.iter()).filter(|(name, _)| is_wanted(name));
-    Vec::from_iter(fields)
-        .into_iter()
-        .try_for_each(|(name, value)| reply.append_parsed(name, value))
+    for (name, value) in Vec::from_iter(fields) {
+        let rewritten = mapping.and_then(|mapping| mapping.rewrite(name, value));
+        reply.append_parsed(name, rewritten.as_deref().unwrap_or(value))?;
+    }
+    Ok(())
 }
 
 fn end_to_end<'a, I: Iterator<Item = (&'a str, &'a [u8])>>(

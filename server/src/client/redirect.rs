@@ -1,10 +1,12 @@
 //! Following a redirect (RFC 9110 15.4).
 
 use super::plan::{Outgoing, Plan};
+use crate::codec::Method;
 use crate::message::Headers;
 use crate::{Error, Result};
 use bytes::Bytes;
-use url::Position;
+use percent_encoding::{CONTROLS, percent_encode};
+use url::{Position, Url};
 
 impl Plan {
     /// Becomes the request that this answer asks for, and returns whether it did.
@@ -17,14 +19,14 @@ impl Plan {
         };
         let can_follow =
             self.redirects > 0 && (!keeps_body || matches!(self.body, Outgoing::Whole(_)));
-        let Some(location) = headers.get("location").filter(|_| can_follow) else {
+        let Some(location) = headers.get_all("location").next().filter(|_| can_follow) else {
             return Ok(false);
         };
         if self.followed == self.redirects {
             return Err(Error::new(format!("there are more than {} redirects", self.followed)));
         }
-        let url =
-            self.url.join(location).map_err(|error| Error::new(error).context("bad redirect"))?;
+        let url = resolve(&self.url, location)
+            .map_err(|error| Error::new(error).context("bad redirect"))?;
         if !["https", self.url.scheme()].contains(&url.scheme()) {
             let (from, to) = (self.url.scheme(), url.scheme());
             return Err(Error::new(format!("a redirect from {from} to {to} is not followed")));
@@ -34,6 +36,10 @@ impl Plan {
             self.headers.retain(cannot_be_a_credential);
         }
         if !keeps_body {
+            if !Method::of(&self.method).is_safe() {
+                // They were conditions on the change, which has been made, and not on this reading.
+                self.headers.retain(|name| !name.starts_with("if-"));
+            }
             self.headers.retain(|name| !name.starts_with("content-"));
             self.body = Outgoing::Whole(Bytes::new());
             self.method = if &*self.method == "HEAD" { "HEAD" } else { "GET" }.into();
@@ -44,9 +50,16 @@ impl Plan {
     }
 }
 
+/// The URL that a `Location` names. Bytes outside ASCII are escaped as they are, whatever their
+/// charset, since the server will expect those same bytes back.
+pub(super) fn resolve(base: &Url, location: &[u8]) -> Result<Url, url::ParseError> {
+    base.join(&percent_encode(location, CONTROLS).to_string())
+}
+
 /// Keys go by many names, so it is the harmless fields that are listed.
 fn cannot_be_a_credential(name: &str) -> bool {
-    matches!(name, "accept" | "range" | "user-agent")
+    matches!(name, "accept" | "cache-control" | "idempotency-key" | "range" | "user-agent")
+        || name.starts_with("if-")
         || name.starts_with("accept-")
         || name.starts_with("content-")
 }

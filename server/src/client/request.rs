@@ -77,7 +77,7 @@ impl ClientRequest {
             if name.eq_ignore_ascii_case("content-length") {
                 plan.stated_length = Some(Headers::length(value)?);
             } else if !name.eq_ignore_ascii_case("transfer-encoding") {
-                plan.headers.remove(name);
+                plan.remove_header(name);
                 plan.headers.push(name, value.as_bytes());
             }
             Ok(())
@@ -97,7 +97,12 @@ impl ClientRequest {
             if let Some(media) =
                 body.media_type().filter(|_| plan.headers.get("content-type").is_none())
             {
+                plan.remove_header("content-type");
                 plan.headers.push("content-type", media.as_bytes());
+            }
+            if plan.has_forwarded_coding {
+                plan.remove_header("content-encoding");
+                plan.stated_length = None;
             }
             plan.stated_length = body.file_length().or(plan.stated_length);
             plan.body =
@@ -126,15 +131,22 @@ impl ClientRequest {
     /// How many redirects are followed: 10 unless set. With 0, a redirect is the answer, as it is
     /// when a streamed body would have to be sent again.
     ///
-    /// Another origin gets only the headers that cannot be credentials: `Accept…`, `Content-…`,
-    /// `Range` and `User-Agent`. A redirect from HTTPS to HTTP is an error.
+    /// Another origin gets only the headers that cannot be credentials: `Accept…`, `Content-…`, `If-…`,
+    /// `Cache-Control`, `Idempotency-Key`, `Range` and `User-Agent`. A redirect from HTTPS to HTTP is an error.
     pub fn redirects(self, count: u32) -> Self {
         self.set(|plan| plan.redirects = count)
     }
 
-    /// The largest body that [`send`](Self::send) and [`fetch`](Self::fetch) take: 16 MiB unless set.
+    /// The largest body that [`send`](Self::send) and [`fetch`](Self::fetch) take, both as it is sent
+    /// and once it is decompressed: 16 MiB unless set.
     pub fn answer_limit(self, bytes: u64) -> Self {
         self.set(|plan| plan.answer_limit = bytes)
+    }
+
+    /// Gives the response's body as it was sent. Otherwise the client asks for gzip, decompresses it,
+    /// and removes `Content-Encoding` and `Content-Length`, which no longer describe the body.
+    pub fn raw_body(self) -> Self {
+        self.set(|plan| plan.decompresses = false)
     }
 
     /// Sends the request, and gives the whole answer, whatever its status.

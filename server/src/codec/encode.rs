@@ -73,7 +73,7 @@ pub struct RequestHead<'a> {
     /// `None` if the fields have it.
     pub host: Option<&'a str>,
     /// Whole lines, each ending with CRLF.
-    pub fields: [&'a [u8]; 2],
+    pub fields: &'a [&'a [u8]],
     pub framing: Option<Framing>,
 }
 
@@ -86,7 +86,7 @@ impl RequestHead<'_> {
         {
             out.extend_from_slice(piece.as_bytes());
         }
-        self.fields.into_iter().for_each(|lines| out.extend_from_slice(lines));
+        self.fields.iter().for_each(|lines| out.extend_from_slice(lines));
         encode_framing(self.framing, out);
     }
 }

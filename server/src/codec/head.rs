@@ -90,6 +90,13 @@ impl Target {
         }
     }
 
+    /// The target `text` with another path, and where that lies.
+    pub fn with_path(self, text: &str, path: &str) -> (Self, String) {
+        let (before, after) = (&text[..self.path_start as usize], &text[self.path_end as usize..]);
+        let path_end = self.path_start + path.len() as u32;
+        (Self { path_end, ..self }, [before, path, after].concat())
+    }
+
     pub fn query(self, target: &str) -> Option<&str> {
         target[self.path_end as usize..].strip_prefix('?')
     }
@@ -109,11 +116,12 @@ fn authority_end(target: &str) -> Option<usize> {
 }
 
 #[inline]
-fn is_host(host: &[u8]) -> bool {
+pub fn is_host(host: &[u8]) -> bool {
     static HOST: [bool; 256] = alphanumeric_or(b"-._~%!$&'()*+,;=:[]");
     host.iter().fold(true, |valid, &byte| valid & HOST[usize::from(byte)])
 }
 
+#[derive(Clone, Copy)]
 pub struct Head<'a> {
     pub length: usize,
     pub method: Method,
@@ -125,6 +133,8 @@ pub struct Head<'a> {
     pub keep_alive: bool,
     pub framing: Framing,
     pub expects_continue: bool,
+    /// It has `Content-Encoding` or `Content-Range`, so its body may not be the content itself.
+    pub qualifies_body: bool,
     /// It has `Range`, or a field that begins with `If-`.
     pub is_conditional: bool,
     /// It asks for another protocol, and nothing about it stands in the way (RFC 9110 7.8).
@@ -244,6 +254,7 @@ fn judge<'s, 'b: 's>(
     let mut framing = FramingFields::default();
     let (mut hosts, mut close, mut keep) = (0, false, false);
     let (mut expects_continue, mut is_conditional, mut upgrade) = (false, false, false);
+    let mut qualifies_body = false;
     for &Header { name, value } in fields {
         // Most fields are passed over on their first letter.
         match name.as_bytes().first().map(|letter| letter | 0x20) {
@@ -259,6 +270,9 @@ fn judge<'s, 'b: 's>(
                         upgrade |= option.eq_ignore_ascii_case(b"upgrade");
                     }),
                 }
+            }
+            Some(b'c') => {
+                qualifies_body |= is(name, b"content-encoding") || is(name, b"content-range")
             }
             Some(b'e') if is(name, b"expect") && !is_1_0 && !value.is_empty() => {
                 if !value.eq_ignore_ascii_case(b"100-continue") {
@@ -286,6 +300,7 @@ fn judge<'s, 'b: 's>(
         keep_alive: !close && (keep || !is_1_0),
         framing,
         expects_continue,
+        qualifies_body,
         is_conditional,
         may_switch: upgrade
             && method == Method::Get

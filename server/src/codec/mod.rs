@@ -10,7 +10,7 @@ pub use body::{BodyDecoder, Framing};
 pub use encode::{
     CONTINUE, DateLine, LAST_CHUNK, Persistence, ResponseHead, encode_chunk_size, reason,
 };
-pub use head::{FieldSpace, Head, HeadDecoder, Method, Target, with_field_space};
+pub use head::{FieldSpace, Head, HeadDecoder, Method, Target, is_host, with_field_space};
 #[cfg(feature = "client")]
 pub use {encode::RequestHead, response::ReceivedHead};
 

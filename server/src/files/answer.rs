@@ -1,38 +1,56 @@
 //! Conditions and ranges (RFC 9110 13 and 14).
 
+use super::Settings;
 use super::batch::Wanted;
 use super::cache::{Contents, Snapshot};
 use super::lookup::{Finding, Found};
 use crate::codec::list;
+use crate::fs::{CheckedRange, FileRange};
 use crate::message::Headers;
-use crate::{Error, ErrorKind, Reply, Result, fs::FileRange};
+use crate::{Error, ErrorKind, Reply, Result};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
+use rondel_reactor::log;
 use rustix::io::Errno;
+use std::io;
 use std::ops::Range;
+use std::path::Path;
 
 pub(super) fn not_found() -> Error {
     Error::with_status(404, "Not Found")
 }
 
+/// Passes the request to its fallback, or else responds with 404.
+pub(super) fn give_up(wanted: Wanted) {
+    match wanted.fallback {
+        Some((request, next)) => next.run(&request, wanted.response),
+        None => wanted.response.fail(not_found()),
+    }
+}
+
+fn explain(path: &Path, error: &io::Error) -> Error {
+    let why = format!("cannot read {}: {error}", path.display());
+    if error.kind() == io::ErrorKind::PermissionDenied {
+        log::warn(format_args!("{why}"));
+        return Error::with_status(403, "Forbidden");
+    }
+    let will_pass = error.kind() == io::ErrorKind::ResourceBusy
+        || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE));
+    Error::of_kind(if will_pass { ErrorKind::Busy } else { ErrorKind::Other }, why)
+}
+
 pub(super) fn answer(finding: &Finding, wanted: Wanted) {
-    let Wanted { response, cache_control, with_slash } = wanted;
-    let found = match (finding, with_slash) {
+    let found = match (finding, &wanted.with_slash) {
         (Finding::File(found), _) => found,
-        (Finding::Folder, Some(location)) => return response.status(301).redirect(&location),
-        (Finding::Folder | Finding::Nothing, _) => return response.fail(not_found()),
-        (Finding::Failure(path, error), _) => {
-            let lacks_descriptors =
-                matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE));
-            let kind = if lacks_descriptors { ErrorKind::Busy } else { ErrorKind::Other };
-            return response
-                .fail(Error::of_kind(kind, format!("cannot read {}: {error}", path.display())));
-        }
+        (Finding::Folder, Some(location)) => return wanted.response.status(301).redirect(location),
+        (Finding::Folder | Finding::Nothing, _) => return give_up(wanted),
+        (Finding::Failure(path, error), _) => return wanted.response.fail(explain(path, error)),
     };
+    let Wanted { response, files, default_policy, .. } = wanted;
     let Found { snapshot, path, .. } = found;
     let conditions = response.exchange.take_conditions();
     let mut range = 0..0;
     let response = response.change(|reply| {
-        describe(reply, found, cache_control.as_deref())?;
+        describe(reply, found, &files.0, default_policy)?;
         // An error page that happens to be a file is sent whole.
         let is_plain = conditions.as_bytes().is_empty() || reply.status() != 200;
         range = if is_plain { 0..snapshot.length } else { select(reply, snapshot, &conditions)? };
@@ -44,27 +62,36 @@ pub(super) fn answer(finding: &Finding, wanted: Wanted) {
         Contents::Memory(bytes) => {
             response.send(bytes.slice(range.start as usize..range.end as usize))
         }
-        Contents::Disk(file) => {
-            response.send(FileRange { file: file.clone(), path: path.as_path().into(), range })
+        Contents::Disk(file, version) => {
+            let part = FileRange { file: file.clone(), path: path.as_path().into(), range };
+            response.send(CheckedRange { part, version: Some(*version) });
         }
     }
 }
 
-fn describe(reply: &mut Reply, found: &Found, folder_policy: Option<&str>) -> Result<()> {
-    let policy = match folder_policy {
-        Some(_) if found.is_fallback => "no-cache",
+fn describe(
+    reply: &mut Reply,
+    found: &Found,
+    files: &Settings,
+    default_policy: &str,
+) -> Result<()> {
+    let policy = match &files.cache_control {
+        _ if found.is_fallback => "no-cache",
         Some(policy) => policy,
-        None => "private, no-cache",
+        None => default_policy,
     };
-    reply.add_missing_headers(&[
-        ("content-type", &found.media_type),
+    let media_type = files.media_types.get(&found.extension).unwrap_or(&found.media_type);
+    let last_modified =
+        found.snapshot.modified.as_ref().map(|(_, text)| ("last-modified", &**text));
+    let headers = [
+        ("content-type", &**media_type),
         ("cache-control", policy),
         ("etag", &found.snapshot.etag),
-        ("last-modified", &found.snapshot.last_modified),
         ("accept-ranges", "bytes"),
         ("x-content-type-options", "nosniff"),
-    ])?;
-    if folder_policy.is_some() {
+    ];
+    reply.add_missing_headers(headers.into_iter().chain(last_modified))?;
+    if files.is_precompressed {
         reply.vary("accept-encoding");
     }
     if found.is_fallback {
@@ -81,7 +108,8 @@ fn select(reply: &mut Reply, file: &Snapshot, conditions: &Headers) -> Result<Ra
         let mut tags = conditions.get_all(name).flat_map(list).peekable();
         tags.peek().is_some().then(|| tags.any(|tag| tag == b"*" || matches(tag, etag)))
     };
-    let is_unmodified_since = |name| date(name).map(|since| file.modified <= since);
+    let modified = file.modified.as_ref().map(|&(time, _)| time);
+    let is_unmodified_since = |name| Some(modified? <= date(name)?);
 
     if any_tag("if-match", strongly_equal).or_else(|| is_unmodified_since("if-unmodified-since"))
         == Some(false)
@@ -97,7 +125,8 @@ fn select(reply: &mut Reply, file: &Snapshot, conditions: &Headers) -> Result<Ra
     }
 
     let is_same_file = conditions.get("if-range").is_none_or(|validator| {
-        strongly_equal(validator.as_bytes(), etag) || date("if-range") == Some(file.modified)
+        strongly_equal(validator.as_bytes(), etag)
+            || (modified.is_some() && date("if-range") == modified)
     });
     let ranges = conditions.get("range").filter(|_| is_same_file).map(parse_range_header);
     match ranges

@@ -3,11 +3,10 @@
 use super::answer::answer;
 use super::lookup::{Lookup, look_up_all};
 use crate::pool::offload_transfer;
-use crate::{Response, set_immediate};
+use crate::{Files, Next, Request, Response, set_immediate};
 use rondel_reactor::origin::{Kind, Origin};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 /// Distinct files in one job, so that many can be read side by side and none waits for all.
 const LOOKUPS_PER_JOB: usize = 32;
@@ -15,10 +14,13 @@ const LOOKUPS_PER_JOB: usize = 32;
 /// A request that waits for a look-up.
 pub(super) struct Wanted {
     pub response: Response,
-    /// Present for a file of a served folder.
-    pub cache_control: Option<Rc<str>>,
+    pub files: Files,
+    /// The `Cache-Control` to send unless `files` has one.
+    pub default_policy: &'static str,
     /// Where to redirect if the path is a folder.
     pub with_slash: Option<String>,
+    /// Where the request goes if there is no such file.
+    pub fallback: Option<(Request<'static>, Next)>,
 }
 
 type Waiting = Vec<(Origin, Wanted)>;

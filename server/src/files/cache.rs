@@ -1,11 +1,13 @@
 //! A file's contents and validators, kept in memory for as long as a fresh stat agrees.
 
+use crate::fs::Version;
 use crate::lock;
 use bytes::Bytes;
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -22,28 +24,26 @@ const OVERHEAD: u64 = 512;
 const SETTLE: i64 = 2;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How often a small file is read before it is given up for changing all the time.
+const READ_TRIES: u32 = 4;
+const DAY: i64 = 24 * 60 * 60;
+/// Times that build tools give every file, so that their output is reproducible: the Unix epoch (Nix,
+/// ko, Docker), the start of 1980 (zip, buildpacks, Gradle) and npm's day in 1985.
+const FIXED_TIMES: [RangeInclusive<i64>; 3] =
+    [i64::MIN..=DAY, 3651 * DAY..=3684 * DAY, 499_162_500..=499_162_500];
+
 /// One version of a file.
 pub(super) struct Snapshot {
     pub contents: Contents,
     pub length: u64,
     pub etag: String,
-    /// In whole seconds, as HTTP has it.
-    pub modified: SystemTime,
-    pub last_modified: String,
+    /// In whole seconds, and as `Last-Modified`. `None` if the file's time says nothing of its age.
+    pub modified: Option<(SystemTime, String)>,
 }
 
 pub(super) enum Contents {
     Memory(Bytes),
-    Disk(Arc<File>),
-}
-
-/// Changes whenever the file does: its change time cannot be set back, as its modification time can.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Version {
-    inode: (u64, u64),
-    length: u64,
-    modified: (i64, i64),
-    changed: (i64, i64),
+    Disk(Arc<File>, Version),
 }
 
 struct Entry {
@@ -69,42 +69,39 @@ static CACHE: Mutex<Cache> = Mutex::new(Cache {
 });
 
 pub(super) fn snapshot(
-    file: File,
-    metadata: &Metadata,
+    mut file: File,
+    mut metadata: Metadata,
     now: SystemTime,
 ) -> io::Result<Arc<Snapshot>> {
-    let version = Version {
-        inode: (metadata.dev(), metadata.ino()),
-        length: metadata.len(),
-        modified: (metadata.mtime(), metadata.mtime_nsec()),
-        changed: (metadata.ctime(), metadata.ctime_nsec()),
-    };
-    let mut cache = lock(&CACHE);
-    if let Some(entry) = cache.entries.get_mut(&version) {
-        entry.used = true;
-        return Ok(entry.snapshot.clone());
-    }
     let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
-    let is_settled = version.changed.0 < now - SETTLE;
-    let keep =
-        is_settled && version.length <= CACHEABLE && cache.has_room(version.length + OVERHEAD);
-    if !keep && version.length > SMALL {
-        let file = cache.share(version, file);
-        return Ok(Snapshot::new(Contents::Disk(file), version, now));
-    }
-    drop(cache);
-
-    let mut contents = Vec::with_capacity(version.length as usize);
-    file.take(version.length).read_to_end(&mut contents)?;
-    let snapshot = Snapshot::new(Contents::Memory(contents.into()), version, now);
-    if keep {
+    for _ in 0..READ_TRIES {
+        let (version, length) = (Version::of(&metadata), metadata.len());
         let mut cache = lock(&CACHE);
-        if cache.entries.insert(version, Entry { snapshot: snapshot.clone(), used: true }).is_none()
-        {
-            cache.size += version.length + OVERHEAD;
+        if let Some(entry) = cache.entries.get_mut(&version) {
+            entry.used = true;
+            return Ok(entry.snapshot.clone());
         }
+        let is_settled = metadata.ctime() < now - SETTLE;
+        let keep = is_settled && length <= CACHEABLE && cache.has_room(length + OVERHEAD);
+        if !keep && length > SMALL {
+            let file = cache.share(version, file);
+            return Ok(Snapshot::new(Contents::Disk(file, version), &metadata, now));
+        }
+        drop(cache);
+
+        let mut contents = Vec::with_capacity(length as usize);
+        (&file).take(length).read_to_end(&mut contents)?;
+        metadata = file.metadata()?;
+        if Version::of(&metadata) == version {
+            let snapshot = Snapshot::new(Contents::Memory(contents.into()), &metadata, now);
+            if keep {
+                lock(&CACHE).insert(version, snapshot.clone());
+            }
+            return Ok(snapshot);
+        }
+        file.rewind()?;
     }
-    Ok(snapshot)
+    Err(io::Error::new(io::ErrorKind::ResourceBusy, "it changes whenever it is read"))
 }
 
 impl Cache {
@@ -115,9 +112,16 @@ impl Cache {
             // Contents that an answer still holds would stay in memory anyway, uncounted.
             self.entries
                 .retain(|_, entry| std::mem::take(&mut entry.used) || entry.snapshot.is_shared());
-            self.size = self.entries.keys().map(|version| version.length + OVERHEAD).sum();
+            self.size = self.entries.values().map(|entry| entry.snapshot.length + OVERHEAD).sum();
         }
         self.size + cost <= CAPACITY
+    }
+
+    fn insert(&mut self, version: Version, snapshot: Arc<Snapshot>) {
+        let cost = snapshot.length + OVERHEAD;
+        if self.entries.insert(version, Entry { snapshot, used: true }).is_none() {
+            self.size += cost;
+        }
     }
 
     fn share(&mut self, version: Version, file: File) -> Arc<File> {
@@ -134,21 +138,27 @@ impl Cache {
 }
 
 impl Snapshot {
-    fn new(contents: Contents, version: Version, now: i64) -> Arc<Self> {
+    fn new(contents: Contents, metadata: &Metadata, now: i64) -> Arc<Self> {
+        let has_real_time = !FIXED_TIMES.iter().any(|fixed| fixed.contains(&metadata.mtime()));
         let mut hasher = DefaultHasher::new();
+        match &contents {
+            Contents::Memory(bytes) if metadata.len() <= SMALL => hasher.write(bytes),
+            // Copies on other machines have the same tag, so a download can be resumed from any.
+            _ if has_real_time => {
+                (metadata.len(), metadata.mtime(), metadata.mtime_nsec()).hash(&mut hasher);
+            }
+            _ => Version::of(metadata).hash(&mut hasher),
+        }
         let length = match &contents {
             Contents::Memory(bytes) => bytes.len() as u64,
-            Contents::Disk(_) => version.length,
+            Contents::Disk(..) => metadata.len(),
         };
-        match &contents {
-            Contents::Memory(bytes) if version.length <= SMALL => hasher.write(bytes),
-            _ => version.hash(&mut hasher),
-        }
-        // An HTTP date cannot be before 1970, nor Last-Modified after Date.
-        let modified = UNIX_EPOCH + Duration::from_secs(version.modified.0.clamp(0, now) as u64);
-        let (etag, last_modified) =
-            (format!("\"{:016x}\"", hasher.finish()), httpdate::fmt_http_date(modified));
-        Arc::new(Self { contents, length, etag, modified, last_modified })
+        let modified = has_real_time.then(|| {
+            // Last-Modified cannot be after Date.
+            let time = UNIX_EPOCH + Duration::from_secs(metadata.mtime().min(now) as u64);
+            (time, httpdate::fmt_http_date(time))
+        });
+        Arc::new(Self { contents, length, etag: format!("\"{:016x}\"", hasher.finish()), modified })
     }
 
     fn is_shared(&self) -> bool {
@@ -165,7 +175,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let look = |seconds_on| {
             let now = SystemTime::now() + Duration::from_secs(seconds_on);
-            snapshot(file.reopen().unwrap(), &file.path().metadata().unwrap(), now).unwrap()
+            snapshot(file.reopen().unwrap(), file.path().metadata().unwrap(), now).unwrap()
         };
         std::fs::write(&file, "one").unwrap();
         assert!(!Arc::ptr_eq(&look(0), &look(0)));
@@ -174,5 +184,15 @@ mod tests {
 
         std::fs::write(&file, "three").unwrap();
         assert!(matches!(&look(10).contents, Contents::Memory(bytes) if bytes == "three"));
+    }
+
+    #[test]
+    fn a_file_that_changes_after_its_stat_is_read_again() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "one").unwrap();
+        let before = file.path().metadata().unwrap();
+        std::fs::write(&file, "three").unwrap();
+        let found = snapshot(file.reopen().unwrap(), before, SystemTime::now()).unwrap();
+        assert!(matches!(&found.contents, Contents::Memory(bytes) if bytes == "three"));
     }
 }

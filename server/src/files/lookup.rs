@@ -1,12 +1,13 @@
 //! Finding a file. All of this runs on the pool.
 
 use super::cache::{self, Snapshot};
+use super::types;
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt as _};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt as _};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -22,8 +23,8 @@ pub(super) struct Codings {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Lookup {
-    /// The folder that the path must stay inside, if any.
-    pub root: Option<Arc<Path>>,
+    /// The folder that the path must stay inside.
+    pub root: Arc<Path>,
     pub path: std::ffi::OsString,
     pub fallback: Option<Arc<str>>,
     pub codings: Codings,
@@ -39,6 +40,7 @@ pub(super) enum Finding {
 pub(super) struct Found {
     pub snapshot: Arc<Snapshot>,
     pub path: PathBuf,
+    pub extension: String,
     pub media_type: String,
     pub coding: Option<&'static str>,
     pub is_fallback: bool,
@@ -48,36 +50,29 @@ pub(super) struct Found {
 pub(super) fn look_up_all(lookups: &[Lookup]) -> Vec<Finding> {
     let mut findings = Vec::with_capacity(lookups.len());
     for group in lookups.chunk_by(|a, b| a.root == b.root) {
-        let open_root = |root: &Path| Dir::open_ambient_dir(root, cap_std::ambient_authority());
-        let root = group[0].root.as_deref().map(open_root).transpose();
+        let root = Dir::open_ambient_dir(&group[0].root, cap_std::ambient_authority());
         findings.extend(group.iter().map(|lookup| {
             let finding = match &root {
-                Ok(root) => lookup.find(root.as_ref()),
+                Ok(root) => lookup.find(root),
                 Err(error) => Err(error
                     .raw_os_error()
                     .map_or(error.kind().into(), io::Error::from_raw_os_error)),
             };
-            finding.unwrap_or_else(|error| {
-                Finding::Failure(lookup.full_path(lookup.path.as_ref()), error)
-            })
+            finding.unwrap_or_else(|error| Finding::Failure(lookup.root.join(&lookup.path), error))
         }));
     }
     findings
 }
 
 impl Lookup {
-    fn full_path(&self, path: &Path) -> PathBuf {
-        self.root.as_ref().map_or_else(|| path.into(), |root| root.join(path))
-    }
-
-    fn find(&self, root: Option<&Dir>) -> io::Result<Finding> {
+    fn find(&self, root: &Dir) -> io::Result<Finding> {
         match (self.find_at(root, self.path.as_ref(), false)?, &self.fallback) {
             (Finding::Nothing, Some(page)) => self.find_at(root, Path::new(&**page), true),
             (finding, _) => Ok(finding),
         }
     }
 
-    fn find_at(&self, root: Option<&Dir>, path: &Path, is_fallback: bool) -> io::Result<Finding> {
+    fn find_at(&self, root: &Dir, path: &Path, is_fallback: bool) -> io::Result<Finding> {
         let mut chosen = match open(root, path)? {
             Some((_, metadata)) if metadata.is_dir() => return Ok(Finding::Folder),
             Some((file, metadata)) if metadata.is_file() => (file, metadata, None),
@@ -97,9 +92,12 @@ impl Lookup {
             }
         }
         let (file, metadata, coding) = chosen;
-        let snapshot = cache::snapshot(file, &metadata, SystemTime::now())?;
-        let (path, media_type) = (self.full_path(path), media_type(path));
-        Ok(Finding::File(Found { snapshot, path, media_type, coding, is_fallback }))
+        let extension = types::extension(path);
+        // Such a file is an SVG in gzip, and browsers show it only if they are told so.
+        let coding = if extension == "svgz" { coding.or(Some("gzip")) } else { coding };
+        let snapshot = cache::snapshot(file, metadata, SystemTime::now())?;
+        let (path, media_type) = (self.root.join(path), types::media_type(&extension));
+        Ok(Finding::File(Found { snapshot, path, extension, media_type, coding, is_fallback }))
     }
 }
 
@@ -112,14 +110,9 @@ fn is_up_to_date(compressed: &Metadata, original: &Metadata) -> bool {
 }
 
 /// `None` if the path names nothing that may be served.
-fn open(root: Option<&Dir>, path: &Path) -> io::Result<Option<(File, Metadata)>> {
-    let file = match root {
-        Some(root) => root
-            .open_with(path, OpenOptions::new().read(true).custom_flags(FLAGS))
-            .map(cap_std::fs::File::into_std),
-        None => File::options().read(true).custom_flags(FLAGS).open(path),
-    };
-    match file {
+fn open(root: &Dir, path: &Path) -> io::Result<Option<(File, Metadata)>> {
+    let file = root.open_with(path, OpenOptions::new().read(true).custom_flags(FLAGS));
+    match file.map(cap_std::fs::File::into_std) {
         Ok(file) => file.metadata().map(|metadata| Some((file, metadata))),
         Err(error) if is_absent(&error) => Ok(None),
         Err(error) => Err(error),
@@ -128,17 +121,12 @@ fn open(root: Option<&Dir>, path: &Path) -> io::Result<Option<(File, Metadata)>>
 
 fn is_absent(error: &io::Error) -> bool {
     use ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
-    // cap-std reports a path that leads outside as denied; a socket cannot be opened at all.
-    matches!(
-        error.kind(),
-        NotFound | NotADirectory | PermissionDenied | InvalidFilename | InvalidInput
-    ) || matches!(Errno::from_io_error(error), Some(Errno::LOOP | Errno::NXIO))
-}
-
-fn media_type(path: &Path) -> String {
-    match mime_guess::from_path(path).first_raw() {
-        Some(text) if text.starts_with("text/") => format!("{text}; charset=utf-8"),
-        Some(other) => other.into(),
-        None => "application/octet-stream".into(),
+    match (error.kind(), Errno::from_io_error(error)) {
+        (NotFound | NotADirectory | InvalidFilename | InvalidInput, _) => true,
+        // This comes from cap-std and not from the system: the path leads outside.
+        (PermissionDenied, None) => true,
+        // A link that never ends, or a socket.
+        (_, Some(Errno::LOOP | Errno::NXIO)) => true,
+        _ => false,
     }
 }

@@ -4,25 +4,31 @@
 //! wrote it. Nothing in a request says which, so each proxy is trusted for one of them.
 
 use crate::Request;
+use crate::codec::is_host;
 use ipnet::IpNet;
+use smallvec::SmallVec;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 /// The fields in which a proxy reports its client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProxyHeaders {
-    /// `X-Forwarded-For` and `X-Forwarded-Proto`, as nginx, HAProxy and cloud balancers are
-    /// usually set up to send.
+    /// `X-Forwarded-For`, `-Proto` and `-Host`, as nginx, HAProxy and cloud balancers are usually
+    /// set up to send. The proxy must remove any of the three that it does not set.
     XForwarded,
     /// `Forwarded` (RFC 7239).
     Forwarded,
 }
 
 /// One proxy's report of who connected to it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Hop<'a> {
     address: Option<IpAddr>,
     scheme: Option<&'a str>,
+    host: Option<&'a str>,
 }
+
+/// A request seldom passes more proxies than fit here without an allocation.
+type List<T> = SmallVec<[T; 4]>;
 
 impl Request<'_> {
     /// The client's address: the peer's, or what [trusted proxies](crate::App::trust_proxy) report.
@@ -36,9 +42,18 @@ impl Request<'_> {
     pub fn scheme(&self) -> &'static str {
         match self.client().scheme {
             Some(scheme) if scheme.eq_ignore_ascii_case("https") => "https",
+            // Traefik and others report a WebSocket's own scheme.
+            Some(scheme) if scheme.eq_ignore_ascii_case("wss") => "https",
             None if self.peer().has_tls => "https",
             _ => "http",
         }
+    }
+
+    /// The host that the client asked for, with its port if it gave one: of this server, or of a
+    /// [trusted proxy](crate::App::trust_proxy) that reports it.
+    pub fn host(&self) -> Option<&str> {
+        let is_valid = |host: &&str| !host.is_empty() && is_host(host.as_bytes());
+        self.client().host.filter(is_valid).or_else(|| self.direct_host())
     }
 
     /// Follows the reports back from the peer, for as long as their authors are trusted.
@@ -47,22 +62,30 @@ impl Request<'_> {
             let covers = |(range, _): &&(IpNet, _)| range.contains(&address);
             self.route_info().trusted_proxies.iter().find(covers).map(|&(_, headers)| headers)
         };
-        let mut client = Hop { address: self.peer_addr().map(|peer| peer.ip()), scheme: None };
-        let mut hops = match trusted(client.address.unwrap_or(Ipv4Addr::LOCALHOST.into())) {
-            None => return client,
-            Some(ProxyHeaders::Forwarded) => self.members("forwarded").map(forwarded_hop).collect(),
-            Some(ProxyHeaders::XForwarded) => {
-                let mut schemes: Vec<_> = self.members("x-forwarded-proto").collect();
-                client.scheme = schemes.last().copied();
-                let mut hops: Vec<_> = (self.members("x-forwarded-for"))
-                    .map(|node| Hop { address: node_address(node), scheme: None })
-                    .collect();
-                hops.iter_mut().rev().for_each(|hop| hop.scheme = schemes.pop());
-                hops
-            }
-        };
-        while let Some(Hop { address, scheme }) = hops.pop() {
-            client = Hop { address, scheme: scheme.or(client.scheme) };
+        let mut client = Hop { address: self.peer_addr().map(|peer| peer.ip()), ..Hop::default() };
+        let mut hops: List<Hop> =
+            match trusted(client.address.unwrap_or(Ipv4Addr::LOCALHOST.into())) {
+                None => return client,
+                Some(ProxyHeaders::Forwarded) => {
+                    self.members("forwarded").map(forwarded_hop).collect()
+                }
+                Some(ProxyHeaders::XForwarded) => {
+                    let mut schemes: List<_> = self.members("x-forwarded-proto").collect();
+                    let mut hosts: List<_> = self.members("x-forwarded-host").collect();
+                    client.scheme = schemes.last().copied();
+                    client.host = hosts.last().copied();
+                    let mut hops: List<_> = (self.members("x-forwarded-for"))
+                        .map(|node| Hop { address: node_address(node), ..Hop::default() })
+                        .collect();
+                    for hop in hops.iter_mut().rev() {
+                        hop.scheme = schemes.pop();
+                        hop.host = hosts.pop();
+                    }
+                    hops
+                }
+            };
+        while let Some(Hop { address, scheme, host }) = hops.pop() {
+            client = Hop { address, scheme: scheme.or(client.scheme), host: host.or(client.host) };
             if address.and_then(trusted).is_none() {
                 break;
             }
@@ -83,7 +106,11 @@ fn forwarded_hop(element: &str) -> Hop<'_> {
             .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
             .map(|(_, value)| value.trim_matches('"'))
     };
-    Hop { address: value("for").and_then(node_address), scheme: value("proto") }
+    Hop {
+        address: value("for").and_then(node_address),
+        scheme: value("proto"),
+        host: value("host"),
+    }
 }
 
 /// An address with or without a port or brackets.

@@ -1,6 +1,8 @@
+//! A body as JSON.
+
+use super::media_type::{self, Mime};
 use super::text::encoding_of;
 use crate::{Error, Request, Result};
-use mediatype::names::{APPLICATION, JSON};
 use serde::Deserialize;
 
 impl Request<'_> {
@@ -12,9 +14,8 @@ impl Request<'_> {
     /// send; 400 if the body is not JSON; 422, with the field, if it is not a `T`.
     #[track_caller]
     pub fn json<'s, T: Deserialize<'s>>(&'s self) -> Result<T> {
-        let is_json = |media: &mediatype::MediaType| {
-            media.ty == APPLICATION && (media.subty == JSON || media.suffix == Some(JSON))
-        };
+        let is_json =
+            |media: &Mime| media.type_ == "application" && media_type::format(media) == "json";
         let Some(media_type) = self.media_type().filter(is_json) else {
             return Err(self.wrong_type("application/json"));
         };
@@ -38,8 +39,13 @@ fn explain<'s, T: Deserialize<'s>>(text: &'s str, error: &serde_json::Error) -> 
         true => (422, "the JSON does not fit"),
         false => (400, "the body is not valid JSON"),
     };
-    match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text)) {
-        Err(traced) => super::unfit(status, what, &traced),
-        Ok(_) => Error::with_status(status, format!("{what}: {error}")),
-    }
+    let mut deserializer = serde_json::Deserializer::from_str(text);
+    let Err(traced) = serde_path_to_error::deserialize::<_, T>(&mut deserializer) else {
+        return Error::with_status(status, format!("{what}: {error}"));
+    };
+    let field = match traced.path().to_string().trim_end_matches(['.', '?']) {
+        "" => String::new(),
+        path => format!("{path}: "),
+    };
+    Error::with_status(status, format!("{what}: {field}{}", traced.inner()))
 }

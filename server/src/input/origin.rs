@@ -27,12 +27,11 @@ pub(crate) fn checked_origins<S: AsRef<str>>(
 /// A proxy that ends TLS may hide that it did, so an `https` page matches either scheme.
 #[cfg(feature = "websocket")]
 pub(crate) fn is_same_origin(origin: &str, req: &crate::Request) -> bool {
-    let (Some((scheme, host)), Some(ours)) = (origin.split_once("://"), req.host()) else {
-        return false;
-    };
+    let Some((scheme, host)) = origin.split_once("://") else { return false };
+    let host = without_default_port(scheme, host);
+    let mut ours = [req.host(), req.direct_host()].into_iter().flatten();
     ["https", req.scheme()].iter().any(|allowed| scheme.eq_ignore_ascii_case(allowed))
-        && without_default_port(scheme, host)
-            .eq_ignore_ascii_case(without_default_port(scheme, ours))
+        && ours.any(|ours| host.eq_ignore_ascii_case(without_default_port(scheme, ours)))
 }
 
 fn without_default_port<'a>(scheme: &str, host: &'a str) -> &'a str {

@@ -1,20 +1,23 @@
+//! A body as text, in whichever charset it came.
+
+use super::coding::Coding;
+use super::media_type::{self, Mime};
 use crate::{Error, Request, Result};
 use encoding_rs::{Encoding, UTF_8};
-use mediatype::{MediaType, names};
 use std::borrow::Cow;
 
 impl Request<'_> {
     /// The body as text, decoded by its byte-order mark, or else its `charset`, or else as UTF-8.
     ///
     /// # Errors
-    /// 400 if it is not in that encoding; 415 for an unknown charset or a compressed body.
+    /// 400 if it is not in that encoding; 415 for an unknown charset.
     #[track_caller]
     pub fn text(&self) -> Result<&str> {
         self.decoded(encoding_of(self.media_type().as_ref())?)
     }
 
-    pub(super) fn media_type(&self) -> Option<MediaType<'_>> {
-        MediaType::parse(self.header("content-type")?).ok()
+    pub(super) fn media_type(&self) -> Option<Mime> {
+        media_type::parse(self.header("content-type")?)
     }
 
     #[cfg(any(feature = "forms", feature = "json"))]
@@ -24,18 +27,24 @@ impl Request<'_> {
         Error::with_status(415, format!("Content-Type must be {expected}, and is {sent}"))
     }
 
-    /// The body, if it is all here and is as the client wrote it.
+    /// The body, if it is all here and is not compressed.
     #[track_caller]
     pub(super) fn plain_body(&self) -> Result<&[u8]> {
         if self.route_info().streams_body {
             return Err(Error::new("this route streams its body: read it with `req.stream()`"));
         }
-        self.check_not_compressed().map(|()| self.body())
+        if !self.body().is_empty() {
+            self.check_not_compressed()?;
+        }
+        Ok(self.body())
     }
 
-    #[track_caller]
+    /// A body is still compressed here if its route takes it raw, or if it could not be decompressed.
     pub(super) fn check_not_compressed(&self) -> Result<()> {
-        check_coding(self.header("content-encoding"))
+        match Coding::of(self.header_values("content-encoding")) {
+            Coding::Identity => Ok(()),
+            _ => Err(self.unsupported_coding()),
+        }
     }
 
     #[track_caller]
@@ -47,41 +56,20 @@ impl Request<'_> {
     }
 }
 
-#[track_caller]
-fn check_coding(coding: Option<&str>) -> Result<()> {
-    match coding {
-        Some(coding) if !coding.is_empty() && !coding.eq_ignore_ascii_case("identity") => {
-            let advice =
-                format!("Content-Encoding {coding:?} is not supported: send the body as it is");
-            Err(Error::with_status(415, advice))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// The text of a body with this `Content-Type` and `Content-Encoding`.
+/// The text of a body with this `Content-Type`.
 #[cfg(feature = "client")]
 #[track_caller]
-pub(crate) fn text_of<'a>(
-    body: &'a [u8],
-    media_type: Option<&str>,
-    coding: Option<&str>,
-) -> Result<Cow<'a, str>> {
-    check_coding(coding)?;
-    decode(
-        encoding_of(media_type.and_then(|text| MediaType::parse(text).ok()).as_ref())?,
-        body,
-        "the body",
-    )
+pub(crate) fn text_of<'a>(body: &'a [u8], content_type: Option<&str>) -> Result<Cow<'a, str>> {
+    decode(encoding_of(content_type.and_then(media_type::parse).as_ref())?, body, "the body")
 }
 
 #[track_caller]
-pub(super) fn encoding_of(media_type: Option<&MediaType>) -> Result<&'static Encoding> {
-    let charset =
-        media_type.and_then(|media| mediatype::ReadParams::get_param(media, names::CHARSET));
-    let Some(charset) = charset else { return Ok(UTF_8) };
-    let label = charset.unquoted_str();
-    match Encoding::for_label_no_replacement(label.as_bytes()) {
+pub(super) fn encoding_of(media_type: Option<&Mime>) -> Result<&'static Encoding> {
+    let label = media_type.and_then(|media| media.get_parameter("charset")).unwrap_or_default();
+    if label.is_empty() {
+        return Ok(UTF_8);
+    }
+    match Encoding::for_label_no_replacement(label.trim_matches('\'').as_bytes()) {
         Some(encoding) => Ok(encoding),
         None => Err(Error::with_status(415, format!("the charset {label:?} is not supported"))),
     }
@@ -95,12 +83,12 @@ pub(super) fn decode<'a>(
 ) -> Result<Cow<'a, str>> {
     match encoding.decode(bytes) {
         (text, _, false) => Ok(text),
-        (_, encoding, true) => {
-            let advice = "send UTF-8, or name the charset in Content-Type";
-            Err(Error::with_status(
-                400,
-                format!("{what} is not valid {}: {advice}", encoding.name()),
-            ))
-        }
+        (_, encoding, true) => Err(undecodable(what, encoding)),
     }
+}
+
+#[track_caller]
+pub(super) fn undecodable(what: &str, encoding: &'static Encoding) -> Error {
+    let advice = "send UTF-8, or name the charset in Content-Type";
+    Error::with_status(400, format!("{what} is not valid {}: {advice}", encoding.name()))
 }

@@ -1,6 +1,7 @@
-use crate::{Error, Request, Result};
-use percent_encoding::percent_decode_str;
+//! Path parameters and the query.
 
+use crate::{Error, Request, Result};
+use percent_encoding::{percent_decode, percent_decode_str};
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::str::FromStr;
@@ -42,19 +43,57 @@ impl Request<'_> {
         }
     }
 
-    /// The query as a struct or a map. A key that is repeated fills a `Vec`.
+    /// The query as a struct or a map. Its values are read as those of a [form](Self::form) are.
     ///
     /// # Errors
     /// 400, with the field and the cause.
     #[cfg(feature = "forms")]
     #[track_caller]
     pub fn query<'s, T: serde::Deserialize<'s>>(&'s self) -> Result<T> {
-        super::form::from_encoded(self.query_string().unwrap_or_default(), 400, "bad query")
+        let fields = pairs(self.query_string().unwrap_or_default().as_bytes());
+        let fields = fields.map(|(name, value)| (text_or_as_sent(name), text(value)));
+        super::fields::from_query(fields.collect())
     }
 
-    /// The first value of one key of the query, decoded.
+    /// The first value of one key of the query, decoded. One whose escapes are not UTF-8 is given as
+    /// it was sent.
     pub fn query_value(&self, key: &str) -> Option<Cow<'_, str>> {
-        let mut pairs = form_urlencoded::parse(self.query_string()?.as_bytes());
-        pairs.find(|(name, _)| name == key).map(|(_, value)| value)
+        let mut pairs = pairs(self.query_string()?.as_bytes());
+        let (_, value) = pairs.find(|(name, _)| unescape(name) == key.as_bytes())?;
+        Some(text_or_as_sent(value))
     }
+}
+
+/// The names and values of a query or a URL-encoded form, still escaped.
+pub(super) fn pairs(encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    encoded.split(|&byte| byte == b'&').filter(|pair| !pair.is_empty()).map(|pair| {
+        match pair.iter().position(|&byte| byte == b'=') {
+            Some(equals) => (&pair[..equals], &pair[equals + 1..]),
+            None => (pair, &[][..]),
+        }
+    })
+}
+
+pub(super) fn unescape(escaped: &[u8]) -> Cow<'_, [u8]> {
+    if !escaped.iter().any(|byte| matches!(byte, b'+' | b'%')) {
+        return escaped.into();
+    }
+    let mut bytes = Vec::with_capacity(escaped.len());
+    for word in escaped.split(|&byte| byte == b'+') {
+        bytes.extend(percent_decode(word));
+        bytes.push(b' ');
+    }
+    bytes.pop();
+    bytes.into()
+}
+
+fn text(escaped: &[u8]) -> Option<Cow<'_, str>> {
+    match unescape(escaped) {
+        Cow::Borrowed(bytes) => str::from_utf8(bytes).ok().map(Cow::from),
+        Cow::Owned(bytes) => String::from_utf8(bytes).ok().map(Cow::from),
+    }
+}
+
+fn text_or_as_sent(escaped: &[u8]) -> Cow<'_, str> {
+    text(escaped).unwrap_or_else(|| String::from_utf8_lossy(escaped))
 }

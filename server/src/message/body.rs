@@ -1,4 +1,4 @@
-use crate::fs::FileRange;
+use crate::fs::{CheckedRange, FileRange};
 use crate::stream::Reader;
 use bytes::Bytes;
 use std::borrow::Cow;
@@ -29,7 +29,7 @@ pub(super) enum Source<'a> {
     Owned(Vec<u8>),
     Shared(Bytes),
     Stream(Reader),
-    File(Box<FileRange>),
+    File(Box<CheckedRange>),
 }
 
 /// An answer's body, as its connection takes it.
@@ -40,7 +40,7 @@ pub(crate) enum Content {
     Buffered,
     Shared(Bytes),
     Stream(Reader),
-    File(Box<FileRange>),
+    File(Box<CheckedRange>),
 }
 
 /// The type that a body has unless a header says otherwise.
@@ -93,7 +93,7 @@ impl Body<'_> {
 
     pub(crate) fn file_length(&self) -> Option<u64> {
         let Source::File(file) = &self.source else { return None };
-        Some(file.range.end.saturating_sub(file.range.start))
+        Some(file.part.range.end.saturating_sub(file.part.range.start))
     }
 
     /// The bytes if they are all here, or else their stream.
@@ -132,7 +132,8 @@ body_from! {
     Vec<u8> => Binary, |bytes| Source::Owned(bytes);
     Bytes => Binary, |bytes| Source::Shared(bytes);
     Reader => Binary, |stream| Source::Stream(stream);
-    FileRange => Binary, |file| Source::File(file.into());
+    FileRange => Binary, |part| Source::File(Box::new(CheckedRange { part, version: None }));
+    CheckedRange => Binary, |file| Source::File(file.into());
 }
 
 impl<'a, const N: usize> From<&'a [u8; N]> for Body<'a> {

@@ -7,6 +7,7 @@ use super::{Headers, Reply, Switched};
 use crate::net::SocketWaker;
 use crate::stream::Reader;
 use crate::{Error, Result};
+use rondel_reactor::drop_contained;
 use rondel_reactor::origin::Origin;
 use slab::Slab;
 use std::any::Any;
@@ -19,7 +20,7 @@ pub(crate) const ABANDONED: u16 = 499;
 
 thread_local! {
     static TABLE: RefCell<Table> = RefCell::default();
- static GENERATION: Cell<u32> = const { Cell::new(0) };
+    static GENERATION: Cell<u32> = const { Cell::new(0) };
 }
 
 #[derive(Default)]
@@ -71,6 +72,8 @@ pub(crate) struct Exchange {
     pub(super) ticket: Cell<u32>,
     waker: Cell<Option<SocketWaker>>,
     pub reply: RefCell<Reply>,
+    /// Whether the client used HTTPS, for cookies that are set once the request is out of reach.
+    pub is_https: Cell<bool>,
     has_extras: Cell<bool>,
     extras: RefCell<Extras>,
 }
@@ -105,6 +108,12 @@ pub(crate) struct Extras {
     pub body_bytes_sent: u64,
 }
 
+impl Drop for Extras {
+    fn drop(&mut self) {
+        self.values.drain(..).for_each(drop_contained);
+    }
+}
+
 impl Exchange {
     /// `at_hand` is one that [`end`](Self::end) gave back.
     #[inline(always)]
@@ -131,6 +140,7 @@ impl Exchange {
             ticket: Cell::new(0),
             waker: Cell::new(None),
             reply: RefCell::default(),
+            is_https: Cell::new(false),
             has_extras: Cell::new(false),
             extras: RefCell::default(),
         })
@@ -238,9 +248,12 @@ impl Exchange {
         let on_close = std::mem::take(&mut extras.on_close);
         let on_send = std::mem::take(&mut extras.on_send);
         let on_shutdown = std::mem::take(&mut extras.on_shutdown);
-        let unused = (on_send, on_shutdown, extras.body.take(), extras.protocol.take());
+        let unused = (extras.body.take(), extras.protocol.take());
         drop(extras);
-        drop((unused, std::mem::take(&mut self.reply.borrow_mut().content)));
+        let content = std::mem::take(&mut self.reply.borrow_mut().content);
+        on_send.into_iter().for_each(drop_contained);
+        on_shutdown.into_iter().for_each(drop_contained);
+        drop_contained((unused, content));
         for (origin, callback) in on_close {
             self.queue_close_callback(origin, callback, reason);
         }
@@ -264,6 +277,7 @@ impl Exchange {
         }
         self.generation.set(0);
         self.stage.set(Stage::Open);
+        self.is_https.set(false);
         self.waker.set(None);
         self.reply.borrow_mut().reset();
         if self.has_extras.replace(false) {

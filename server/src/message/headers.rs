@@ -1,5 +1,6 @@
 use crate::codec::{is_field_byte, is_token};
 use crate::{Error, Result};
+use std::cell::OnceCell;
 
 /// Header fields as `name: value` lines, so that one buffer holds them all and can be reused.
 #[derive(Clone, Default)]
@@ -99,6 +100,35 @@ impl Headers {
     pub fn clear(&mut self) {
         super::body::clear_for_reuse(&mut self.0);
     }
+}
+
+/// The text of those of a message's values that are not UTF-8, which is made when first needed.
+/// Old software sends Latin-1, and a field must not seem to be absent because of that.
+#[derive(Default)]
+pub(crate) struct Latin1Values(OnceCell<Box<[String]>>);
+
+impl Latin1Values {
+    /// The text of `value`, which is the value of one of `fields`.
+    #[inline]
+    pub fn text_of<'a, I: Iterator<Item = (&'a str, &'a [u8])>>(
+        &'a self,
+        value: &'a [u8],
+        fields: impl FnOnce() -> I,
+    ) -> Option<&'a str> {
+        if let Ok(text) = str::from_utf8(value) {
+            return Some(text);
+        }
+        let texts = self.0.get_or_init(|| {
+            let values = fields().map(|(_, value)| value);
+            values.filter(|value| !value.is_ascii()).map(latin1).collect()
+        });
+        let wanted = latin1(value);
+        texts.iter().map(String::as_str).find(|text| *text == wanted)
+    }
+}
+
+pub(crate) fn latin1(bytes: &[u8]) -> String {
+    bytes.iter().copied().map(char::from).collect()
 }
 
 fn value_of<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {

@@ -23,12 +23,14 @@ pub(crate) use exchange::{ABANDONED, Exchange, Stage};
 pub use failure::Failure;
 pub(crate) use failure::{ErrorHandler, install_error_router};
 pub(crate) use framed::{read_data_directly, write_chunk, write_end};
-pub(crate) use headers::Headers;
+#[cfg(feature = "cookies")]
+pub(crate) use headers::latin1;
+pub(crate) use headers::{Headers, Latin1Values};
 pub use id::RequestId;
 #[cfg(feature = "websocket")]
 pub(crate) use protocol::Protocol;
 pub(crate) use protocol::{Account, Switched, Turn};
 pub use reply::Reply;
 pub use request::Request;
-pub(crate) use request::{Lent, Params, Peer, RouteInfo};
+pub(crate) use request::{Decoded, Lent, Params, Peer, RouteInfo};
 pub use response::Response;

@@ -109,7 +109,10 @@ impl Reply {
 
     /// Adds those of these headers that have not been set.
     #[cfg(feature = "files")]
-    pub(crate) fn add_missing_headers(&mut self, headers: &[(&str, &str)]) -> Result<()> {
+    pub(crate) fn add_missing_headers<'a>(
+        &mut self,
+        headers: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Result<()> {
         let has_any = !self.headers.as_bytes().is_empty();
         for (name, value) in headers {
             if !has_any || self.headers.get(name).is_none() {
@@ -172,7 +175,8 @@ impl Reply {
             Source::Shared(bytes) => self.content = Content::Shared(bytes),
             Source::Stream(stream) => self.content = Content::Stream(stream),
             Source::File(file) => {
-                self.stated_length = Some(file.range.end.saturating_sub(file.range.start));
+                self.stated_length =
+                    Some(file.part.range.end.saturating_sub(file.part.range.start));
                 self.content = Content::File(file);
             }
         }

@@ -1,4 +1,4 @@
-use super::{Exchange, Headers};
+use super::{Exchange, Headers, Latin1Values};
 use crate::codec::{Head, Target};
 use crate::metrics::RouteStats;
 use crate::stream::Reader;
@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// What a request's route says about it.
+#[derive(Clone)]
 pub(crate) struct RouteInfo {
     /// Empty for a request that matched no route.
     pub pattern: Box<str>,
@@ -23,6 +24,8 @@ pub(crate) struct RouteInfo {
     pub param_names: Box<[Box<str>]>,
     pub body_limit: u64,
     pub streams_body: bool,
+    pub takes_raw_body: bool,
+    pub allows_content_range: bool,
     pub timeout: Duration,
     pub is_essential: bool,
     pub trusted_proxies: Rc<[(IpNet, crate::ProxyHeaders)]>,
@@ -55,6 +58,7 @@ impl Peer {
 /// [`to_owned`](Self::to_owned).
 pub struct Request<'a> {
     parts: Parts<'a>,
+    latin1_values: Latin1Values,
     /// The body in UTF-8, if it came in another encoding.
     #[cfg(feature = "text")]
     pub(crate) transcoded: OnceCell<Box<str>>,
@@ -87,6 +91,20 @@ struct Kept {
     peer: Peer,
     route: Rc<RouteInfo>,
     exchange: Rc<Exchange>,
+    #[cfg(feature = "client")]
+    is_1_0: bool,
+    /// The request as it was sent, if this one has its body decoded.
+    sent: Option<Rc<Self>>,
+    /// Gives the decoded stream of that request.
+    decode_stream: Option<fn(&Request) -> Reader>,
+}
+
+/// What takes the place of a body that was not sent as the plain content.
+pub(crate) enum Decoded {
+    #[cfg(feature = "compression")]
+    Whole(Bytes),
+    /// This is given the request as it was sent.
+    Stream(fn(&Request) -> Reader),
 }
 
 impl<'a> Request<'a> {
@@ -99,6 +117,7 @@ impl<'a> Request<'a> {
     fn of(parts: Parts<'a>) -> Self {
         Self {
             parts,
+            latin1_values: Latin1Values::default(),
             #[cfg(feature = "text")]
             transcoded: OnceCell::new(),
         }
@@ -116,6 +135,46 @@ impl<'a> Request<'a> {
         Request::of(Parts::Kept(kept))
     }
 
+    #[cfg(feature = "files")]
+    pub(crate) fn with_route(&self, route: Rc<RouteInfo>) -> Request<'static> {
+        let mut kept = self.keep();
+        Rc::make_mut(&mut kept).route = route;
+        Request::of(Parts::Kept(kept))
+    }
+
+    /// A copy with a decoded body, and headers that describe that.
+    pub(crate) fn with_decoded(&self, body: Decoded) -> Request<'static> {
+        let sent = self.keep();
+        let mut kept = Kept { sent: Some(sent.clone()), ..Kept::clone(&sent) };
+        if kept.headers.get("content-encoding").is_some() {
+            kept.headers.remove("content-encoding");
+            kept.headers.remove("content-length");
+        }
+        match body {
+            #[cfg(feature = "compression")]
+            Decoded::Whole(body) => {
+                kept.headers.push("content-length", body.len().to_string().as_bytes());
+                kept.body = body;
+            }
+            Decoded::Stream(decode) => kept.decode_stream = Some(decode),
+        }
+        Request::of(Parts::Kept(Rc::new(kept)))
+    }
+
+    /// The request as it was sent, if this one has its body decoded.
+    pub(crate) fn as_sent(&self) -> Option<Request<'static>> {
+        let Parts::Kept(kept) = &self.parts else { return None };
+        kept.sent.clone().map(|sent| Request::of(Parts::Kept(sent)))
+    }
+
+    #[cfg(feature = "client")]
+    pub(crate) fn is_1_0(&self) -> bool {
+        match &self.parts {
+            Parts::Lent(lent) => lent.head.is_1_0,
+            Parts::Kept(kept) => kept.is_1_0,
+        }
+    }
+
     fn keep(&self) -> Rc<Kept> {
         match self.parts {
             Parts::Lent(Lent { head, params, body, peer, route, exchange }) => Rc::new(Kept {
@@ -128,6 +187,10 @@ impl<'a> Request<'a> {
                 peer: *peer,
                 route: route.clone(),
                 exchange: exchange.clone(),
+                #[cfg(feature = "client")]
+                is_1_0: head.is_1_0,
+                sent: None,
+                decode_stream: None,
             }),
             Parts::Kept(ref kept) => kept.clone(),
         }
@@ -180,7 +243,8 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// The path as it was sent, not percent-decoded.
+    /// The path in normal form (RFC 3986 6.2.2), so that equal spellings give the same text: `.` and
+    /// `..` are resolved, and `%7e` is `~`. Escapes that are needed stay, in upper case.
     #[inline]
     pub fn path(&self) -> &str {
         let (target, text) = self.target();
@@ -194,8 +258,8 @@ impl<'a> Request<'a> {
         target.query(text)
     }
 
-    /// The host that the client asked for, with its port if it gave one.
-    pub fn host(&self) -> Option<&str> {
+    /// The host that the peer asked for, whatever a proxy says of its own client.
+    pub(crate) fn direct_host(&self) -> Option<&str> {
         let (target, text) = self.target();
         target.authority(text).or_else(|| self.header("host"))
     }
@@ -205,10 +269,11 @@ impl<'a> Request<'a> {
         Some(&*self.route_info().pattern).filter(|pattern| !pattern.is_empty())
     }
 
-    /// The first value of a header, whose name may be in any case. A value that is not UTF-8 can be
-    /// had from [`header_values`](Self::header_values).
+    /// The first value of a header, whose name may be in any case. A value that is not UTF-8 is read
+    /// as Latin-1; [`header_values`](Self::header_values) has its bytes.
     pub fn header(&self, name: &str) -> Option<&str> {
-        str::from_utf8(self.header_values(name).next()?).ok()
+        let value = self.header_values(name).next()?;
+        self.latin1_values.text_of(value, || self.headers())
     }
 
     /// The token of `Authorization: Bearer …`. Compare it with a secret in constant time.
@@ -237,7 +302,8 @@ impl<'a> Request<'a> {
         borrowed.chain(owned.into_iter().flat_map(Headers::iter))
     }
 
-    /// The body. It is empty on a route that [streams](crate::Route::stream_body) its body.
+    /// The body, decompressed if it came as gzip. It is empty on
+    /// a route that [streams](crate::Route::stream_body) its body.
     #[inline]
     pub fn body(&self) -> &[u8] {
         match &self.parts {
@@ -264,14 +330,17 @@ impl<'a> Request<'a> {
         if !self.route_info().streams_body {
             return self.bytes().into();
         }
+        if let Parts::Kept(kept) = &self.parts
+            && let (Some(decode), Some(sent)) = (kept.decode_stream, self.as_sent())
+        {
+            return decode(&sent);
+        }
         // The client may be waiting for a 100 Continue.
         self.exchange().wake();
         if let Some(body) = self.exchange().extras().body.take() {
             return body;
         }
-        let (writer, reader) = crate::stream::pipe();
-        writer.fail(Error::new("the request's body was taken before, or the request is over"));
-        reader
+        Reader::failed(Error::new("the request's body was taken before, or the request is over"))
     }
 
     /// Writes the body to a file with [`fs::save`](crate::fs::save), and gives its length.

@@ -4,7 +4,7 @@ use super::text::{Labels, Page};
 use crate::lock;
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 /// Label sets of one metric. Further ones share a series, so that clients' text cannot grow memory.
 const SERIES_LIMIT: usize = 1000;
@@ -19,6 +19,10 @@ struct Family {
 }
 
 struct Series {
+    labels: BTreeMap<String, String>,
+    /// Whether `with` has been called on it. Until it is used itself, it is then only a step on the
+    /// way to other series, and is not shown.
+    is_refined: AtomicBool,
     /// A counter's count, or the bits of a gauge's value or a histogram's sum.
     value: AtomicU64,
     buckets: Box<[AtomicU64]>,
@@ -35,6 +39,11 @@ fn is_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
+/// Whether `name` is one of those under which the metric `of` is written out.
+fn is_sample_of(name: &str, of: &str, kind: &str) -> bool {
+    kind == "histogram" && matches!(name.strip_prefix(of), Some("_bucket" | "_count" | "_sum"))
+}
+
 impl Handle {
     #[track_caller]
     fn register(kind: &'static str, name: &str, help: &str, edges: &[f64]) -> Self {
@@ -42,6 +51,10 @@ impl Handle {
         let is_reserved = name.starts_with("rondel_") || name.starts_with("process_");
         assert!(!is_reserved, "{name} could clash with a built-in metric: begin it otherwise");
         let mut families = lock(&FAMILIES);
+        for (other, family) in &*families {
+            let clashes = is_sample_of(name, other, family.kind) || is_sample_of(other, name, kind);
+            assert!(!clashes, "{name} and {other} would have the same samples: rename one");
+        }
         let family = families.get(name).copied().unwrap_or_else(|| {
             let family =
                 Family { kind, help: help.into(), edges: edges.into(), series: Mutex::default() };
@@ -53,33 +66,49 @@ impl Handle {
             "{name} is already a different {}: give this one another name",
             family.kind
         );
-        Self::of(family, Labels::default())
+        Self::of(family, BTreeMap::new())
     }
 
-    fn of(family: &'static Family, mut labels: Labels) -> Self {
+    fn of(family: &'static Family, mut labels: BTreeMap<String, String>) -> Self {
+        let format = |labels: &BTreeMap<String, String>| {
+            labels.iter().fold(Labels::default(), |all, (name, value)| all.and(name, value))
+        };
+        let mut formatted = format(&labels);
         let mut all = lock(&family.series);
-        if all.len() > SERIES_LIMIT && !all.contains_key(&labels) {
-            labels = Labels::default().and("overflow", true);
+        if all.len() > SERIES_LIMIT && !all.contains_key(&formatted) {
+            labels = BTreeMap::from([("overflow".into(), "true".into())]);
+            formatted = format(&labels);
         }
-        let series = all.entry(labels).or_insert_with(|| {
-            let buckets = (0..=family.edges.len()).map(|_| AtomicU64::new(0)).collect();
-            Box::leak(Box::new(Series { value: AtomicU64::new(0), buckets }))
+        let series = all.entry(formatted).or_insert_with(|| {
+            Box::leak(Box::new(Series {
+                labels,
+                is_refined: AtomicBool::new(false),
+                value: AtomicU64::new(0),
+                buckets: (0..=family.edges.len()).map(|_| AtomicU64::new(0)).collect(),
+            }))
         });
         Self { family, series }
     }
 
     #[track_caller]
-    fn with(self, labels: &[(&str, &str)]) -> Self {
-        let labels: BTreeMap<_, _> = labels.iter().copied().collect();
-        let mut formatted = Labels::default();
-        for (name, value) in labels {
+    fn with(self, more: &[(&str, &str)]) -> Self {
+        let mut labels = self.series.labels.clone();
+        for &(name, value) in more {
+            assert!(is_name(name), "{name:?} cannot name a label: use letters, digits and `_`");
+            let is_reserved = name == "le" || name.starts_with("__");
             assert!(
-                is_name(name) && name != "le",
-                "{name:?} cannot name a label: use letters, digits and `_`"
+                !is_reserved,
+                "Prometheus keeps the label {name:?} for itself: use another name"
             );
-            formatted = formatted.and(name, value);
+            labels.insert(name.into(), value.into());
         }
-        Self::of(self.family, formatted)
+        // To Prometheus an empty label is no label, so it would make a second copy of a series.
+        labels.retain(|_, value| !value.is_empty());
+        let refined = Self::of(self.family, labels);
+        if !std::ptr::eq(refined.series, self.series) {
+            self.series.is_refined.store(true, Relaxed);
+        }
+        refined
     }
 
     fn add_float(self, amount: f64) {
@@ -96,8 +125,12 @@ macro_rules! handles {
         pub struct $name(Handle);
 
         impl $name {
-            /// The series with these labels. A metric has at most 1,000; further ones share the
-            /// series `{overflow="true"}`.
+            /// The series with these labels as well as those that this one has. A metric has at
+            /// most 1,000; further ones share the series `{overflow="true"}`.
+            ///
+            /// # Panics
+            /// If a name is not valid, or is one that Prometheus keeps: `le`, or any that begins
+            /// with `__`.
             #[track_caller]
             #[must_use]
             pub fn with(self, labels: &[(&str, &str)]) -> Self {
@@ -181,8 +214,7 @@ pub(super) fn write(page: &mut Page) {
             let at_most: Vec<_> = series.buckets.iter().scan(0, running_total).collect();
             let count = at_most[edges.len()];
             match family.kind {
-                // A metric that is only used with labels has no series without them.
-                _ if all.len() > 1 && *labels == Labels::default() && (value, count) == (0, 0) => {}
+                _ if series.is_refined.load(Relaxed) && (value, count) == (0, 0) => {}
                 "counter" => page.sample(labels, value),
                 "gauge" => page.sample(labels, f64::from_bits(value)),
                 _ => page.histogram(

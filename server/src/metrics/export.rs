@@ -135,7 +135,7 @@ fn http(mut each: Each<Reading>) {
 
 #[rustfmt::skip]
 fn pool(page: &mut Page, pool: &Pool) {
-    page.begin("gauge", "rondel_pool_threads", "The most threads that the pool will run.")
+    page.begin("gauge", "rondel_pool_threads", "Threads that files and user jobs share.")
         .sample(&Labels::default(), pool.threads());
     let kinds = JobKind::ALL.map(|kind| (Labels::default().and("kind", kind.name()), pool.stats(kind)));
     let mut each = Each::<(Labels, JobStats)>(page, &kinds);

@@ -1,6 +1,9 @@
+//! A handler, the middleware around it, and a request's way through them.
+
 use crate::message::RouteInfo;
-use crate::{Request, Response, Result};
+use crate::{Error, Request, Response, Result};
 use rondel_reactor::origin::{Context, Kind, Origin};
+use std::cell::{Cell, OnceCell};
 use std::panic::Location;
 use std::rc::Rc;
 
@@ -20,6 +23,7 @@ impl<F: ?Sized> Clone for Step<F> {
 }
 
 /// A handler with all the middleware around it.
+#[derive(Clone)]
 pub(crate) struct Endpoint {
     pub route: Rc<RouteInfo>,
     pub(super) middleware: Vec<Middleware>,
@@ -28,7 +32,42 @@ pub(crate) struct Endpoint {
     pub(super) handler: Handler,
 }
 
+impl Middleware {
+    fn is_among(&self, others: &[Self]) -> bool {
+        others.iter().any(|other| Rc::ptr_eq(&other.run, &self.run))
+    }
+}
+
+/// Those of `middleware` that are not among `others`.
+fn without(middleware: &[Middleware], others: &[Middleware]) -> Vec<Middleware> {
+    middleware.iter().filter(|step| !step.is_among(others)).cloned().collect()
+}
+
 impl Endpoint {
+    pub(super) fn has_all(&self, middleware: &[Middleware]) -> bool {
+        middleware.iter().all(|step| step.is_among(&self.middleware))
+    }
+
+    /// The same, with what it lacks of another router's middleware inside that of its own routers.
+    pub(super) fn also_inside(&self, middleware: &[Middleware]) -> Self {
+        let missing = without(middleware, &self.middleware);
+        let mut endpoint = self.clone();
+        endpoint.shared_middleware += missing.len();
+        endpoint.middleware.splice(self.shared_middleware..self.shared_middleware, missing);
+        endpoint
+    }
+
+    /// The same, with all of `middleware` ahead of the rest of its own.
+    pub(super) fn behind(&self, middleware: &[Middleware]) -> Self {
+        let all = [middleware, &without(&self.middleware, middleware)].concat();
+        Self { middleware: all, ..self.clone() }
+    }
+
+    /// The same, with a step of the server's own ahead of all middleware.
+    pub fn after(&self, step: fn(&Request, Response, Next) -> Result<()>) -> Self {
+        self.behind(&[Step { site: self.handler.site, run: Rc::new(step) }])
+    }
+
     #[inline(always)]
     pub fn run(self: &Rc<Self>, request: &Request) {
         self.run_from(0, request, Response::new(request.exchange().clone()));
@@ -62,5 +101,36 @@ impl Next {
     /// Passes the request on, now or from a later callback.
     pub fn run(self, request: &Request, response: Response) {
         self.endpoint.run_from(self.index, request, response);
+    }
+
+    /// Passes the request through the remaining middleware, with `error` in place of the handler.
+    pub(crate) fn refuse(self, request: &Request, response: Response, error: Error) {
+        let error = Cell::new(Some(error));
+        let mut endpoint = Endpoint::clone(&self.endpoint);
+        endpoint.handler.run = Rc::new(move |_, _| error.take().map_or(Ok(()), Err));
+        Rc::new(endpoint).run_from(self.index, request, response);
+    }
+}
+
+/// A route's way to the fallback that covers it, for requests that it turns out to have nothing for.
+/// It is connected when the app starts, if there is such a fallback.
+#[derive(Clone, Default)]
+pub(crate) struct Fallback(Rc<OnceCell<Rc<Endpoint>>>);
+
+impl Fallback {
+    pub(super) fn connect(&self, from: &Endpoint, fallback: &Endpoint) {
+        // By then the request has been through the route's middleware, and its body has been read.
+        let route = RouteInfo { streams_body: false, ..RouteInfo::clone(&fallback.route) };
+        let middleware = without(&fallback.middleware, &from.middleware);
+        self.0.get_or_init(|| {
+            Rc::new(Endpoint { route: route.into(), middleware, ..fallback.clone() })
+        });
+    }
+
+    /// Keeps `request` for the fallback, if there is one.
+    #[cfg(feature = "files")]
+    pub fn prepare(&self, request: &Request) -> Option<(Request<'static>, Next)> {
+        let endpoint = self.0.get()?.clone();
+        Some((request.with_route(endpoint.route.clone()), Next { endpoint, index: 0 }))
     }
 }

@@ -1,5 +1,5 @@
 use super::Next;
-use super::chain::{Handler, Middleware, Step};
+use super::chain::{Fallback, Handler, Middleware, Step};
 use crate::{Outcome, Request, Response};
 use std::panic::Location;
 use std::rc::Rc;
@@ -10,7 +10,8 @@ use std::time::Duration;
 ///
 /// A pattern begins with `/`. `{name}` matches one segment and `{*name}` all the rest, even if that
 /// is nothing. Fixed text wins over a parameter, whatever the order of adding. `/a` and `/a/` are
-/// different paths. Patterns that conflict fail at `listen`, with both their lines.
+/// different paths, while spellings that are equal by RFC 3986, such as `/~a` and `/%7Ea`, are one.
+/// Patterns that conflict fail at `listen`, with both their lines.
 ///
 /// ```
 /// use rondel::{App, Router};
@@ -48,6 +49,10 @@ pub struct Route {
     pub(super) middleware: Vec<Middleware>,
     pub(super) body_limit: Option<u64>,
     pub(super) streams_body: bool,
+    pub(super) takes_raw_body: bool,
+    pub(super) allows_content_range: bool,
+    /// Present for a route that passes on the requests that it has nothing for.
+    pub(crate) fallback: Option<Fallback>,
     pub(super) timeout: Option<Duration>,
     pub(super) is_essential: bool,
 }
@@ -98,7 +103,8 @@ impl Router {
         self.routes.push_mut(Route::new(Some(method), pattern, handler))
     }
 
-    /// Sets the handler for paths under this router's prefix that match no route.
+    /// Sets the handler for paths under this router's prefix that match no route, and for those that
+    /// a folder of files does not have. It wins over an outer route with a shorter fixed prefix.
     #[track_caller]
     pub fn fallback<O: Outcome>(
         &mut self,
@@ -116,6 +122,10 @@ impl Router {
 
     /// Runs `middleware` around every route of this router, added before or after, and around its
     /// 405s and its fallback. The first to be added is the outermost.
+    ///
+    /// It also runs for a path under this router's prefix that a less specific route takes, such as
+    /// `/{*path}`. A path that only another server would read as being under the prefix, such as
+    /// `//admin/x` or `/admin%2Fx`, does not reach that route, and gets 404.
     ///
     /// It can answer, pass the request on with [`Next::run`], or do either from a later callback.
     /// To see the answer, use [`Response::on_send`].
@@ -175,6 +185,9 @@ impl Route {
             middleware: Vec::new(),
             body_limit: None,
             streams_body: false,
+            takes_raw_body: false,
+            allows_content_range: false,
+            fallback: None,
             timeout: None,
             is_essential: false,
         }
@@ -201,6 +214,20 @@ impl Route {
     pub fn stream_body(&mut self, bytes: u64) -> &mut Self {
         self.streams_body = true;
         self.body_limit(bytes)
+    }
+
+    /// Gives the handler the body as it was sent, whatever its `Content-Encoding`. Otherwise gzip is
+    /// decompressed, and any other coding is refused with 415.
+    pub fn raw_body(&mut self) -> &mut Self {
+        self.takes_raw_body = true;
+        self
+    }
+
+    /// Accepts a PUT with `Content-Range`, whose body is only a part of the resource. The handler
+    /// must put that part in its place. Otherwise such a request is refused with 400.
+    pub fn allow_content_range(&mut self) -> &mut Self {
+        self.allows_content_range = true;
+        self
     }
 
     /// Gives the handler this long to begin its answer, in place of the app's limit.

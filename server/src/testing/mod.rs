@@ -18,6 +18,7 @@
 //! # Ok::<(), rondel::Error>(())
 //! ```
 
+mod panics;
 #[cfg(feature = "websocket")]
 mod socket;
 
@@ -30,16 +31,40 @@ use crate::net::{Connection, Incoming, Stream};
 use crate::stream::Reader;
 use crate::{App, Error, Promise, Result, Server, health, spawn};
 use bytes::Bytes;
+use panics::Panics;
+use std::rc::Rc;
 use std::time::Duration;
 
 /// Sends requests to an app on this thread's loop, through the same code as a real client's.
-pub struct TestClient(Server);
+///
+/// If a callback or a pool job panics, as when an assertion fails in it, so does the test: at the
+/// next response, or when the client is dropped.
+pub struct TestClient {
+    server: Server,
+    panics: Rc<Panics>,
+}
 
 impl TestClient {
     /// Starts `app`.
     #[track_caller]
     pub fn new(app: App) -> Result<Self> {
-        app.start().map(Self)
+        Ok(Self { server: app.start()?, panics: Rc::new(Panics::watch()) })
+    }
+
+    /// Lets callbacks panic with a message that contains `text`. The test then fails if none has by
+    /// the time that the client is dropped.
+    ///
+    /// ```
+    /// let mut app = rondel::App::new();
+    /// app.get("/", |_req, _res| -> () { panic!("out of cheese") });
+    ///
+    /// let client = rondel::testing::TestClient::new(app)?;
+    /// client.expect_panic("cheese");
+    /// assert_eq!(client.get("/").send()?.status(), 500);
+    /// # Ok::<(), rondel::Error>(())
+    /// ```
+    pub fn expect_panic(&self, text: &str) {
+        self.panics.expect(text);
     }
 
     /// Begins a GET request.
@@ -67,19 +92,22 @@ impl TestClient {
     /// A connection to the app, for sending bytes of your own.
     pub fn connect(&self) -> Result<Stream> {
         let (ours, theirs) = Incoming::pair()?;
-        self.0.adopt(theirs)?;
+        self.server.adopt(theirs)?;
         Ok(ours.into_stream()?)
     }
 
     /// The server, to shut it down.
     pub fn server(&self) -> &Server {
-        &self.0
+        &self.server
     }
 }
 
 impl Drop for TestClient {
     fn drop(&mut self) {
-        self.0.abort();
+        self.server.abort();
+        if !std::thread::panicking() {
+            self.panics.conclude();
+        }
     }
 }
 
@@ -125,6 +153,7 @@ impl TestRequest<'_> {
     ///
     /// # Errors
     /// If the answer is cut short.
+    #[track_caller]
     pub fn send(self) -> Result<TestResponse> {
         let mut response = self.open()?;
         while response.next_chunk()?.is_some() {}
@@ -132,8 +161,12 @@ impl TestRequest<'_> {
     }
 
     /// Sends the request, and runs the loop until the answer's head has come.
+    #[track_caller]
     pub fn open(self) -> Result<TestResponse> {
-        self.start().wait()
+        let client = self.client;
+        let response = self.start().wait();
+        client.panics.check();
+        response
     }
 
     /// Sends the request without running the loop. The promise resolves with the answer's head.
@@ -146,12 +179,12 @@ impl TestRequest<'_> {
             self.headers.push("content-length", self.body.len().to_string().as_bytes());
         }
         let head = [self.line.as_bytes(), self.headers.as_bytes(), b"\r\n"].concat();
-        let (method, body) = (self.method, self.body);
+        let (method, body, panics) = (self.method, self.body, self.client.panics.clone());
         spawn(async move {
             let stream = stream?;
             stream.writer.write(head);
             stream.writer.write(body);
-            TestResponse::receive(stream, method).await
+            TestResponse::receive(stream, method, panics).await
         })
     }
 }
@@ -172,6 +205,7 @@ pub struct TestResponse {
     )]
     writer: crate::stream::Writer,
     _open: Closing,
+    panics: Rc<Panics>,
 }
 
 struct Closing(Connection);
@@ -186,6 +220,7 @@ impl TestResponse {
     async fn receive(
         Stream { mut reader, writer, connection }: Stream,
         method: Method,
+        panics: Rc<Panics>,
     ) -> Result<Self> {
         let (mut input, closing) = (Vec::new(), Closing(connection));
         let mut heads = HeadDecoder::default();
@@ -209,6 +244,7 @@ impl TestResponse {
                         reader: Some(reader),
                         writer,
                         _open: closing,
+                        panics,
                     });
                 }
                 None => input.extend(reader.next().await?.ok_or_else(cut_short)?),
@@ -247,20 +283,28 @@ impl TestResponse {
     }
 
     /// Runs the loop until more of the body has come, and gives that part; `None` at the end.
+    #[track_caller]
     pub fn next_chunk(&mut self) -> Result<Option<&[u8]>> {
+        let before = self.body.len();
+        let has_more = self.receive_more();
+        self.panics.check();
+        Ok(has_more?.then(|| &self.body[before..]))
+    }
+
+    fn receive_more(&mut self) -> Result<bool> {
         let before = self.body.len();
         loop {
             let mut rest = &self.input[..];
             self.decoder.decode(&mut rest, &mut self.body)?;
             self.input = self.input.slice_ref(rest);
             if self.body.len() > before {
-                return Ok(Some(&self.body[before..]));
+                return Ok(true);
             } else if self.decoder.is_done() {
-                return Ok(None);
+                return Ok(false);
             }
             match self.read()? {
                 Some(chunk) => self.input = chunk,
-                None if self.framing == Framing::UntilClose => return Ok(None),
+                None if self.framing == Framing::UntilClose => return Ok(false),
                 None => return Err(cut_short()),
             }
         }

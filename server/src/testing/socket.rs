@@ -1,10 +1,12 @@
+//! A test's end of a WebSocket.
+
 use super::{TestRequest, TestResponse};
-use crate::stream::Writer;
-use crate::websocket::{Close, Message, Payload};
-use crate::{Error, Result};
-use bytes::{Buf, Bytes};
-use std::io::{self, Read, Write};
-use tungstenite::protocol::{CloseFrame, Role, WebSocketContext};
+use crate::websocket::{Close, Message};
+use crate::{Error, ErrorKind, Result};
+use bytes::{Buf, Bytes, BytesMut};
+use std::io::Cursor;
+use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
+use tungstenite::protocol::frame::{Frame, FrameHeader};
 
 /// A client's end of a WebSocket. It answers pings while it receives.
 ///
@@ -27,7 +29,8 @@ use tungstenite::protocol::{CloseFrame, Role, WebSocketContext};
 /// ```
 pub struct TestSocket {
     response: TestResponse,
-    context: WebSocketContext,
+    input: BytesMut,
+    has_closed: bool,
 }
 
 impl TestRequest<'_> {
@@ -41,7 +44,9 @@ impl TestRequest<'_> {
             .header("sec-websocket-key", &tungstenite::handshake::client::generate_key())
             .send()?;
         match response.status {
-            101 => Ok(TestSocket { response, context: WebSocketContext::new(Role::Client, None) }),
+            101 => {
+                Ok(TestSocket { input: response.input.clone().into(), response, has_closed: false })
+            }
             status => Err(Error::with_status(status, String::from_utf8_lossy(&response.body))),
         }
     }
@@ -55,69 +60,74 @@ impl TestSocket {
 
     /// Sends a message, without running the loop.
     pub fn send(&mut self, message: impl Into<Message>) -> Result<()> {
-        self.write(match message.into().0 {
-            Payload::Text(text) => tungstenite::Message::Text(text),
-            Payload::Binary(bytes) => tungstenite::Message::Binary(bytes),
-        })
+        let message = message.into();
+        let kind = if message.is_text() { Data::Text } else { Data::Binary };
+        self.write(OpCode::Data(kind), message.bytes())
     }
 
     /// Begins to close. [`receive`](Self::receive) then gives the server's reply.
     pub fn close(&mut self, code: u16, reason: &str) -> Result<()> {
-        self.write(tungstenite::Message::Close(Some(CloseFrame {
-            code: code.into(),
-            reason: reason.into(),
-        })))
+        self.write(
+            OpCode::Control(Control::Close),
+            &[&code.to_be_bytes(), reason.as_bytes()].concat(),
+        )
     }
 
-    fn write(&mut self, message: tungstenite::Message) -> Result<()> {
-        let wire = &mut Wire(&mut self.response.input, &self.response.writer);
-        self.context.write(wire, message)?;
-        Ok(self.context.flush(wire)?)
+    fn write(&mut self, opcode: OpCode, payload: &[u8]) -> Result<()> {
+        if self.has_closed {
+            return Err(Error::of_kind(ErrorKind::Closed, "the socket is closed"));
+        }
+        self.has_closed = opcode == OpCode::Control(Control::Close);
+        let header = FrameHeader { opcode, mask: Some(*b"test"), ..FrameHeader::default() };
+        let mut bytes = Vec::new();
+        Frame::from_payload(header, Bytes::copy_from_slice(payload)).format(&mut bytes)?;
+        self.response.writer.write(bytes);
+        Ok(())
     }
 
     /// Runs the loop until the next message has come, or the socket has closed.
+    #[track_caller]
     pub fn receive(&mut self) -> Result<Result<Message, Close>> {
+        let received = self.next_message();
+        self.response.panics.check();
+        received
+    }
+
+    /// The server sends each message as one frame.
+    fn next_message(&mut self) -> Result<Result<Message, Close>> {
         loop {
-            let wire = &mut Wire(&mut self.response.input, &self.response.writer);
-            match self.context.read(wire) {
-                Ok(tungstenite::Message::Text(text)) => {
-                    return Ok(Ok(Message(Payload::Text(text))));
-                }
-                Ok(tungstenite::Message::Binary(bytes)) => return Ok(Ok(bytes.into())),
-                Ok(tungstenite::Message::Close(frame)) => {
-                    self.context.flush(wire)?;
-                    return Ok(Err(Close::of(frame)));
-                }
-                Ok(_) => {}
-                Err(tungstenite::Error::Io(_)) => match self.response.read() {
-                    Ok(Some(chunk)) => self.response.input = chunk,
+            let Some((opcode, payload)) = self.take_frame()? else {
+                match self.response.read() {
+                    Ok(Some(chunk)) => self.input.extend_from_slice(&chunk),
                     _ => return Ok(Err(Close::new(Close::LOST, ""))),
-                },
-                Err(error) => return Err(error.into()),
+                }
+                continue;
+            };
+            match opcode {
+                OpCode::Data(Data::Text) => return Ok(Ok(str::from_utf8(&payload)?.into())),
+                OpCode::Data(_) => return Ok(Ok(payload.into())),
+                OpCode::Control(Control::Close) => {
+                    if !self.has_closed {
+                        self.write(opcode, &payload)?;
+                    }
+                    return Ok(Err(Close::of(&payload)));
+                }
+                OpCode::Control(Control::Ping) if !self.has_closed => {
+                    self.write(OpCode::Control(Control::Pong), &payload)?;
+                }
+                OpCode::Control(_) => {}
             }
         }
     }
-}
 
-struct Wire<'a>(&'a mut Bytes, &'a Writer);
-
-impl Read for Wire<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.0.is_empty() {
-            Err(io::ErrorKind::WouldBlock.into())
-        } else {
-            self.0.reader().read(buffer)
+    fn take_frame(&mut self) -> Result<Option<(OpCode, Bytes)>> {
+        let mut cursor = Cursor::new(&self.input);
+        let Some((header, length)) = FrameHeader::parse(&mut cursor)? else { return Ok(None) };
+        let (start, length) = (cursor.position() as usize, length as usize);
+        if self.input.len() < start + length {
+            return Ok(None);
         }
-    }
-}
-
-impl Write for Wire<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.write(bytes.to_vec());
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        self.input.advance(start);
+        Ok(Some((header.opcode, self.input.split_to(length).freeze())))
     }
 }

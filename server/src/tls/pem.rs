@@ -85,18 +85,33 @@ fn load(chain: &Path, key: &Path) -> Result<Arc<CertifiedKey>> {
     Err(fault.context(using(chain)))
 }
 
-/// The certificates in a PEM file, of which there is at least one.
+/// All the certificates in a PEM file, of which there is at least one.
 pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    CertificateDer::pem_slice_iter(text(path)?.as_bytes())
-        .collect::<Result<Vec<_>, _>>()
-        .and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) })
-        .map_err(|error| explain(error, "certificate").context(using(path)))
+    let text = text(path)?;
+    let fault = |error| explain(error, "certificate").context(using(path));
+    let all = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let all = all.map_err(fault)?;
+    if all.is_empty() {
+        return Err(fault(pem::Error::NoItemsFound));
+    }
+    // The parser passes over what it does not know, and a chain with a gap fails only some clients.
+    let markers = text.matches("CERTIFICATE-").count();
+    if markers != 2 * all.len() {
+        let why = "a certificate in it does not begin with `-----BEGIN CERTIFICATE-----`";
+        return Err(Error::new(why).context(using(path)));
+    }
+    Ok(all)
 }
 
-/// A file's text, whichever byte-order mark an editor gave it.
+/// A file's text, with each marker on a line of its own. Chains are made by joining files, which may
+/// lack their last line end, be indented, or each have a byte-order mark.
 fn text(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).map_err(|error| Error::new(error).context(using(path)))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
+    // PEM is ASCII, so this removes the marks, and makes UTF-16 readable.
+    let ascii = bytes.into_iter().filter(|&byte| byte.is_ascii() && byte != 0).map(char::from);
+    let text = String::from_iter(ascii).replace("-----BEGIN", "\n-----BEGIN");
+    let lines = text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty());
+    Ok(lines.flat_map(|line| [line, "\n"]).collect())
 }
 
 fn explain(error: pem::Error, wanted: &str) -> Error {

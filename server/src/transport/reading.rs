@@ -7,7 +7,9 @@ use crate::codec::{FieldSpace, Framing, Head, Method, Refusal, with_field_space}
 use crate::message::{Exchange, Lent, Params, RouteInfo, Stage, Switched};
 use crate::metrics::Ending;
 use crate::net::with_read_buffer;
+use crate::routing::{Endpoint, Routed};
 use crate::time::Time;
+use std::borrow::Cow;
 use std::io;
 use std::rc::Rc;
 
@@ -182,8 +184,43 @@ impl Session {
         self.progress.began_request = true;
 
         let mut params = Params::new();
-        let path = head.target.path(head.target_text);
-        let endpoint = link.service.table.find(head.method, head.method_name, path, &mut params);
+        if !head.qualifies_body
+            && head.method != Method::Options
+            && let Some(endpoint) = link.service.table.find(head, &mut params)
+        {
+            return self.run_request(head, endpoint, &params, input, link);
+        }
+        self.begin_unusual_request(head, input, link)
+    }
+
+    #[inline(never)]
+    fn begin_unusual_request(
+        &mut self,
+        head: &Head,
+        input: &mut &[u8],
+        link: &Link,
+    ) -> Result<(), Refusal> {
+        let Routed { mut endpoint, path, params } = link.service.table.route(head);
+        if head.qualifies_body {
+            endpoint = Rc::new(endpoint.after(crate::input::prepare_body));
+        }
+        let Cow::Owned(path) = path else {
+            return self.run_request(head, &endpoint, &params, input, link);
+        };
+        let (target, text) = head.target.with_path(head.target_text, &path);
+        let head = Head { target, target_text: &text, ..*head };
+        self.run_request(&head, &endpoint, &params, input, link)
+    }
+
+    #[inline(always)]
+    fn run_request(
+        &mut self,
+        head: &Head,
+        endpoint: &Rc<Endpoint>,
+        params: &Params,
+        input: &mut &[u8],
+        link: &Link,
+    ) -> Result<(), Refusal> {
         let route = &endpoint.route;
         let mut pending = self.begin_pending(route, head.method, link);
         (pending.is_1_0, pending.keep_alive) = (head.is_1_0, head.keep_alive);
@@ -202,7 +239,11 @@ impl Session {
             }
             _ => None,
         };
-        let (params, peer, exchange) = (&params, &link.peer, &pending.exchange);
+        let (peer, exchange) = (&link.peer, &pending.exchange);
+        #[cfg(feature = "cookies")]
+        if peer.has_tls || !route.trusted_proxies.is_empty() {
+            Request::new(Lent { head, params, body: &[], peer, route, exchange }).note_scheme();
+        }
         let Some(body) = body else {
             let exchange = &exchange.clone();
             let request = Request::new(Lent { head, params, body: &[], peer, route, exchange });

@@ -36,7 +36,7 @@ impl Source {
     pub fn of(body: Content, socket: &Socket) -> Self {
         match body {
             #[cfg(target_os = "linux")]
-            Content::File(file) => Splice::new(*file, socket)
+            Content::File(file) => Splice::new(file, socket)
                 .map_or_else(|file| Self::Stream(file.stream()), Self::File),
             #[cfg(not(target_os = "linux"))]
             Content::File(file) => Self::Stream(file.stream()),

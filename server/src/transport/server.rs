@@ -119,6 +119,11 @@ impl Server {
         }
     }
 
+    /// Cuts the connections that remain when a shutdown's time is up.
+    pub(crate) fn cut_at_deadline(&self) {
+        self.0.cut_at_deadline();
+    }
+
     /// Cuts every connection now.
     pub(crate) fn abort(&self) {
         self.0.close_all(Ending::Shutdown);
@@ -146,12 +151,18 @@ impl Service {
         self.wake_all();
         let service = self.clone();
         self.lifecycle.deadline.set(Some(set_timeout(self.limits.shutdown_timeout, move || {
-            let count = service.connection_count();
-            log::warn(format_args!("shutdown took too long: cutting {count} connections"));
-            service.stats.limit_fired(Limit::ShutdownTimeout);
-            service.close_all(Ending::Shutdown);
+            service.cut_at_deadline()
         })));
         self.finish_if_drained();
+    }
+
+    fn cut_at_deadline(self: &Rc<Self>) {
+        let count = self.connection_count();
+        if count > 0 {
+            log::warn(format_args!("shutdown took too long: cutting {count} connections"));
+            self.stats.limit_fired(Limit::ShutdownTimeout);
+            self.close_all(Ending::Shutdown);
+        }
     }
 
     pub(super) fn finish_if_drained(self: &Rc<Self>) {

@@ -141,7 +141,11 @@ impl Service {
             });
             reason
         });
-        let ending = connection.close(ending, self);
+        // Closing drops users' values. If a destructor panics, this callback reports that, and the
+        // connection still counts as closed.
+        let mut ending = ending;
+        Origin { kind: Kind::Close, ..self.origin }
+            .call(|| ending = connection.close(ending, self));
         reason.inspect(|reason| reason.set(ending));
         self.stats.connections_closed[ending as usize].add(1);
         self.resume_accepting();

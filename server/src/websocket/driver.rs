@@ -1,5 +1,6 @@
 //! A WebSocket's turn on its connection: reading, writing, pings and closing.
 
+use super::early::Early;
 use super::frames::{Decoder, Received, encode_control};
 use super::socket::{HIGH_WATER, keep_for_reuse};
 use super::{Close, WebSocket};
@@ -25,6 +26,7 @@ pub(super) struct Driver {
     handle: WebSocket,
     settings: Settings,
     decoder: Decoder,
+    early: Early,
     /// Input that has been read and not used.
     kept: Bytes,
     /// That input is of no use until more comes.
@@ -59,6 +61,7 @@ impl Driver {
             handle,
             settings,
             decoder: Decoder::default(),
+            early: Early::None,
             kept: Bytes::new(),
             is_starved: false,
             input: Input::Frames,
@@ -115,6 +118,21 @@ impl Driver {
         }
     }
 
+    /// Delivers the messages that came before there was a callback, once there is one.
+    #[cold]
+    fn deliver_early(&mut self) {
+        let handle = self.handle.clone();
+        if !handle.0.is_heard.get() {
+            return self.early.discard_if_overdue();
+        }
+        while !handle.0.is_paused.get()
+            && !handle.is_closed()
+            && let Some(message) = self.early.take_first()
+        {
+            handle.call(&handle.0.on_message, |callback| callback(&handle, message));
+        }
+    }
+
     fn use_kept_input(&mut self, turn: &Turn) {
         let kept = std::mem::take(&mut self.kept);
         let mut input = &kept[..];
@@ -137,7 +155,11 @@ impl Driver {
                 Ok(Some(_)) if handle.is_closed() => {}
                 Ok(Some(Received::Message(message))) => {
                     self.give_up_at = Time::NEVER;
-                    handle.call(&handle.0.on_message, |callback| callback(&handle, message));
+                    if handle.0.is_heard.get() {
+                        handle.call(&handle.0.on_message, |callback| callback(&handle, message));
+                    } else {
+                        self.early.keep(message, self.settings.message_size);
+                    }
                 }
                 Ok(Some(Received::Ping(payload))) => self.send_control(Control::Pong, &payload),
                 Ok(Some(Received::Other)) => {}
@@ -246,6 +268,9 @@ impl Protocol for Driver {
             (self.heard, self.has_pinged) = (if pings { self.heard } else { began }, false);
         }
         self.is_broken |= turn.socket.has_failed();
+        if matches!(self.early, Early::Kept(_)) {
+            self.deliver_early();
+        }
         self.receive(turn)?;
         if shared.backlog() < HIGH_WATER && self.can_send() && shared.owes_drain.take() {
             handle.call(&shared.on_drain, |callback| callback(&handle));
@@ -266,7 +291,10 @@ impl Protocol for Driver {
             _ => {}
         }
         shared.waker.set(Some(waker));
-        let can_read = self.wants_input() && (turn.socket.is_readable() || self.has_usable_input());
+        let has_early =
+            matches!(self.early, Early::Kept(_)) && shared.is_heard.get() && !shared.is_closed();
+        let can_read = self.wants_input()
+            && (turn.socket.is_readable() || self.has_usable_input() || has_early);
         if can_read || (is_flushed && shared.owes_drain.get() && self.can_send()) {
             waker.wake();
         }
@@ -284,6 +312,7 @@ impl Protocol for Driver {
     fn buffered_bytes(&self) -> usize {
         let shared = &self.handle.0;
         self.kept.len()
+            + self.early.size()
             + self.decoder.buffered_bytes()
             + shared.owned_output.get().min(shared.backlog())
     }

@@ -49,11 +49,21 @@ impl Decoder {
     /// what is left. An error is how to close.
     pub fn next(&mut self, input: &mut &[u8], limit: usize) -> Result<Option<Received>, Close> {
         let mut header_length = 0;
+        let mut mask = [0; 4];
         if self.frame_left == 0 {
             let mut cursor = Cursor::new(*input);
             let Some((header, length)) = FrameHeader::parse(&mut cursor).map_err(refusal)? else {
                 return Ok(None);
             };
+            // A close frame is read whole, since its code is taken from the frame itself.
+            if header.opcode == OpCode::Control(Control::Close) {
+                if length > CONTROL_LIMIT as u64 {
+                    return Err(Close::new(1002, "a close frame is too long"));
+                } else if (input.len() as u64) < cursor.position() + length {
+                    return Ok(None);
+                }
+                mask = header.mask.unwrap_or_default();
+            }
             (header_length, self.frame_left) =
                 (cursor.position() as usize, length.saturating_add(cursor.position()));
             self.is_data_frame = matches!(header.opcode, OpCode::Data(_));
@@ -74,8 +84,10 @@ impl Decoder {
             Ok(tungstenite::Message::Text(text)) => Received::Message(Message(Payload::Text(text))),
             Ok(tungstenite::Message::Binary(bytes)) => Received::Message(bytes.into()),
             Ok(tungstenite::Message::Ping(payload)) => Received::Ping(payload),
-            Ok(tungstenite::Message::Close(frame)) => {
-                return Ok(Some(Received::Close(Close::of(frame))));
+            Ok(tungstenite::Message::Close(_)) => {
+                let payload = piece[header_length..].iter().zip(mask.iter().cycle());
+                let payload = Vec::from_iter(payload.map(|(byte, mask)| byte ^ mask));
+                return Ok(Some(Received::Close(Close::of(&payload))));
             }
             Ok(_) | Err(tungstenite::Error::Io(_)) => Received::Other,
             Err(error) => return Err(refusal(error)),

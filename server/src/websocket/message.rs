@@ -2,6 +2,7 @@ use crate::{Error, Result};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tungstenite::Utf8Bytes;
+use tungstenite::protocol::frame::coding::CloseCode;
 
 /// A whole message. Text converts into a text message, and bytes into a binary one. Clones share
 /// their contents.
@@ -100,12 +101,26 @@ pub struct Close {
 impl Close {
     pub(crate) const NO_CODE: u16 = 1005;
     pub(crate) const LOST: u16 = 1006;
+    /// It was registered after RFC 6455, and tungstenite does not know it.
+    pub(crate) const BAD_GATEWAY: u16 = 1014;
 
     pub(crate) fn new(code: u16, reason: impl Into<String>) -> Self {
         Self { code, reason: reason.into() }
     }
 
-    pub(crate) fn of(frame: Option<tungstenite::protocol::CloseFrame>) -> Self {
-        frame.map_or(Self::new(Self::NO_CODE, ""), |it| Self::new(it.code.into(), &*it.reason))
+    /// Whether the protocol allows `code` in a frame.
+    pub(crate) fn may_be_sent(code: u16) -> bool {
+        code == Self::BAD_GATEWAY || CloseCode::from(code).is_allowed()
+    }
+
+    /// Reads the payload of a close frame.
+    pub(crate) fn of(payload: &[u8]) -> Self {
+        let Some((&code, reason)) = payload.split_first_chunk() else {
+            return Self::new(Self::NO_CODE, "");
+        };
+        match u16::from_be_bytes(code) {
+            code if Self::may_be_sent(code) => Self::new(code, String::from_utf8_lossy(reason)),
+            code => Self::new(1002, format!("{code} cannot be a close code")),
+        }
     }
 }

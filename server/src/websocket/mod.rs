@@ -22,13 +22,13 @@
 //! ```
 
 mod driver;
+mod early;
 mod frames;
 mod message;
 mod socket;
 mod topics;
 mod upgrade;
 
-pub(crate) use message::Payload;
 pub use message::{Close, Message};
 pub use socket::{SocketEvent, WebSocket};
 pub use topics::Topics;

@@ -10,7 +10,6 @@ use rondel_reactor::origin::{Context, Kind, Origin};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use tungstenite::protocol::frame::coding::CloseCode;
 
 /// With this much unsent, `send` asks for a wait, and no more messages are read.
 pub(super) const HIGH_WATER: usize = 128 << 10;
@@ -61,6 +60,8 @@ pub(super) struct Shared {
     pub close: RefCell<Option<Close>>,
     pub is_cut: Cell<bool>,
     pub is_paused: Cell<bool>,
+    /// Whether it has been given a callback for messages.
+    pub is_heard: Cell<bool>,
     pub owes_drain: Cell<bool>,
     pub on_message: Slot<OnMessage>,
     pub on_drain: Slot<OnDrain>,
@@ -82,6 +83,7 @@ impl WebSocket {
             close: RefCell::new(None),
             is_cut: Cell::new(false),
             is_paused: Cell::new(false),
+            is_heard: Cell::new(false),
             owes_drain: Cell::new(false),
             on_message: Cell::new(None),
             on_drain: Cell::new(None),
@@ -121,13 +123,15 @@ impl WebSocket {
         self.0.backlog()
     }
 
-    /// Runs `callback` with each message, in place of any earlier callback. With none, messages are
-    /// discarded.
+    /// Runs `callback` with each message, in place of any earlier callback. Messages that come
+    /// before the first callback are kept for it, for 30 seconds and up to the size of one message.
     #[track_caller]
     pub fn on_message<O: Outcome>(&self, mut callback: impl FnMut(&Self, Message) -> O + 'static) {
         if !self.is_closed() {
             let callback = move |socket: &Self, message| callback(socket, message).into_result();
             self.0.on_message.set(Some((self.origin(Kind::Stream), Box::new(callback))));
+            self.0.is_heard.set(true);
+            self.0.wake();
         }
     }
 
@@ -186,7 +190,7 @@ impl WebSocket {
     #[track_caller]
     pub fn close(&self, code: u16, reason: &str) {
         let advice = "use 1000, or one of your own from 4000 to 4999";
-        assert!(CloseCode::from(code).is_allowed(), "{code} cannot close a WebSocket: {advice}");
+        assert!(Close::may_be_sent(code), "{code} cannot close a WebSocket: {advice}");
         self.0.send_close(Close::new(code, reason));
     }
 

@@ -105,3 +105,38 @@ fn a_whole_body_that_is_being_compressed_counts_toward_the_memory_ceiling() {
     bench.settle();
     assert_eq!(bench.fired("buffered_bytes"), 1.0);
 }
+
+#[test]
+fn a_body_is_sent_plain_while_compression_is_far_behind() {
+    let mut app = App::new();
+    app.get("/", |_, res| res.header("etag", "\"1\"").send(text(100_000)));
+    app.get("/stream", |_, res| {
+        let output = res.header("content-type", "text/plain").stream();
+        set_timeout(Duration::ZERO, move || {
+            let gates = occupy_compression();
+            output.write(text(200_000));
+            output.end();
+            set_timeout(seconds(3600), || drop(gates));
+        });
+    });
+    pool::Pool::new(2, 8).unwrap().install().unwrap();
+    app.wrap(rondel::middleware::compression());
+    let client = TestClient::new(app).unwrap();
+    let fetch = |target| client.get(target).header("accept-encoding", "gzip").send().unwrap();
+
+    let begun = fetch("/stream");
+    assert!(begun.body().len() > 200_000 && gunzip(begun.body()) == text(200_000));
+    let later = fetch("/");
+    assert_eq!((later.header("content-encoding"), later.header("etag")), (None, Some("\"1\"")));
+    assert!(later.text() == text(100_000));
+}
+
+/// Fills the pool's lane for compression until the result is dropped.
+fn occupy_compression() -> Vec<std::sync::mpsc::Sender<()>> {
+    let occupy = |_| {
+        let (release, released) = std::sync::mpsc::channel();
+        pool::offload_compression(move || Ok(released.recv().is_ok()));
+        release
+    };
+    (0..100).map(occupy).collect()
+}

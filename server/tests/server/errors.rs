@@ -33,6 +33,7 @@ fn a_mistake_in_any_callback_costs_one_request() {
         })
     });
     let bench = Bench::new(app);
+    bench.expect_panic("secret detail");
     for kind in "handler tick microtask immediate timer pool chain task stream close".split(' ') {
         assert_eq!(bench.fetch(&format!("/{kind}/status")), "409 taken", "{kind}");
         for mistake in ["error", "panic", "drop"] {
@@ -76,6 +77,7 @@ fn the_error_handler_shapes_every_failure_and_may_itself_fail() {
         sleep(seconds(9)).timeout(seconds(1)).then(|done| done.map(|()| res.end()))
     });
     let bench = Bench::new(app);
+    bench.expect_panic("in the error handler");
     assert_eq!(bench.fetch("/nowhere"), r#"404 ["Not Found"]"#);
     assert_eq!(bench.fetch("/slow"), r#"504 ["Gateway Timeout"]"#);
     assert_eq!(bench.fetch("/teapot"), "500 Internal Server Error");
@@ -123,7 +125,7 @@ fn a_response_answered_from_another_request_keeps_its_own_errors() {
         waiter.on_send(|_| Err(Error::with_status(409, "its own")));
         match req.path() {
             #[cfg(feature = "files")]
-            "/release/file" => waiter.file("/no/such/file"),
+            "/release/file" => waiter.file("no/such/file"),
             _ => waiter.end(),
         }
         set_timeout(seconds(1), || res.send("released"));
@@ -134,4 +136,31 @@ fn a_response_answered_from_another_request_keeps_its_own_errors() {
         bench.settle();
         assert_eq!([bench.fetch(target), waiter.answers()], ["200 released", "409 its own"]);
     }
+}
+
+#[test]
+fn a_failed_assertion_in_any_callback_fails_the_test() {
+    let failure_of = |target: &'static str, expected: Option<&'static str>| {
+        let test = move || {
+            let mut app = App::new();
+            app.get("/now", |_, _| assert_eq!(1, 2, "now"));
+            app.get("/pool", |_, res| {
+                offload(|| -> Result<()> { panic!("pool") }).then(|_| res.end())
+            });
+            app.get("/close", |_, res| {
+                res.on_close(|_| assert_eq!(1, 2, "close"));
+                res.end();
+            });
+            let client = TestClient::new(app).unwrap();
+            expected.into_iter().for_each(|text| client.expect_panic(text));
+            client.get(target).send().unwrap();
+        };
+        std::thread::spawn(test).join().err().map(|panic| *panic.downcast::<String>().unwrap())
+    };
+    for target in ["/now", "/pool", "/close"] {
+        let failure = failure_of(target, None).unwrap();
+        assert!(failure.contains(file!()) && failure.contains(&target[1..]), "{failure}");
+    }
+    assert_eq!(failure_of("/now", Some("now")), None);
+    assert!(failure_of("/none", Some("now")).unwrap().contains("no callback panicked"));
 }

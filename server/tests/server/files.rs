@@ -16,12 +16,12 @@ impl Site {
         symlink("v1", home.path().join("current")).unwrap();
         let mut app = basic_app();
         app.files("/s", configure(Files::new(home.path().join("current")).unwrap()));
-        let folder = home.path().join("current");
+        let folder = Files::new(home.path().join("current")).unwrap();
         app.get("/download/{name}", move |req, res| {
             let name: String = req.param("name")?;
             set_immediate({
-                let path = folder.join(&name);
-                move || res.download(path, &name)
+                let folder = folder.clone();
+                move || folder.send(&name, res.attachment(&name))
             });
             Ok(())
         });
@@ -71,7 +71,9 @@ fn nothing_outside_hidden_or_special_is_served() {
     symlink(&secret, folder.join("absolute")).unwrap();
     symlink("..", folder.join("up")).unwrap();
     symlink("loop", folder.join("loop")).unwrap();
-    rustix::fs::mkfifoat(rustix::fs::CWD, folder.join("fifo"), 0o644.into()).unwrap();
+    assert!(
+        std::process::Command::new("mkfifo").arg(folder.join("fifo")).status().unwrap().success()
+    );
     let long = "n".repeat(5000);
     let paths = [
         "../secret",
@@ -154,7 +156,7 @@ fn folders_have_an_index_and_a_single_page_catches_only_navigation() {
 
 #[test]
 fn a_precompressed_file_is_sent_unless_it_is_older() {
-    let site = Site::new(|files| files);
+    let site = Site::new(Files::precompressed);
     let [plain, br, _] = [("a.css", "plain"), ("a.css.br", "brotli"), ("a.css.gz", "gzip")]
         .map(|(n, c)| site.write(n, c));
     set_modified(&plain, UNIX_EPOCH + seconds(100));
@@ -224,4 +226,112 @@ fn pipelined_large_files_keep_their_order() {
     let bodies =
         text.split("HTTP/1.1 200").skip(1).map(|answer| answer.split_once("\r\n\r\n").unwrap().1);
     assert!(bodies.eq([&*a, "hello", &*b]));
+}
+
+#[test]
+fn an_uploaded_archive_does_not_stand_in_for_its_neighbour() {
+    let site = Site::new(|files| files);
+    site.write("notes.txt", "notes");
+    site.write("notes.txt.gz", "something else");
+    assert_eq!(site.with("/s/notes.txt", "accept-encoding", "gzip").text(), "notes");
+}
+
+#[test]
+fn a_download_is_cut_if_its_file_is_overwritten_and_not_if_it_is_only_moved() {
+    type Change = fn(&Path);
+    fn overwrite(path: &Path) {
+        let mut file = std::fs::File::options().write(true).open(path).unwrap();
+        std::io::Write::write_all(&mut file, &vec![b'b'; 20_000_000]).unwrap();
+    }
+    let changes: [(Change, bool); 4] = [
+        (overwrite, false),
+        (
+            |path| {
+                overwrite(path);
+                set_modified(path, UNIX_EPOCH + seconds(1_700_000_000));
+            },
+            false,
+        ),
+        (|path| std::fs::rename(path, path.with_extension("old")).unwrap(), true),
+        (|path| std::fs::remove_file(path).unwrap(), true),
+    ];
+    let site = Site::new(|files| files);
+    // Once the pipes are all taken, a download is copied and not spliced.
+    for others in [0, 20] {
+        site.write("other", vec![0; 5_000_000]);
+        let _deaf = Vec::from_iter((0..others).map(|_| site.bench.get("/s/other").open().unwrap()));
+        for (change, is_whole) in changes {
+            let path = site.write("large", vec![b'a'; 20_000_000]);
+            set_modified(&path, UNIX_EPOCH + seconds(1_700_000_000));
+            let mut answer = site.bench.get("/s/large").open().unwrap();
+            change(&path);
+            while let Ok(Some(_)) = answer.next_chunk() {}
+            assert_eq!(answer.body().len() == 20_000_000, is_whole);
+        }
+    }
+}
+
+#[test]
+fn copies_share_a_tag_unless_their_time_is_one_that_builds_fix() {
+    let site = Site::new(|files| files);
+    let describe = |name: &str, byte, time| {
+        set_modified(&site.write(name, vec![byte; 300_000]), UNIX_EPOCH + seconds(time));
+        let answer = site.bench.get(&format!("/s/{name}")).send().unwrap();
+        (answer.header("etag").unwrap().to_owned(), answer.header("last-modified").is_some())
+    };
+    assert_eq!(describe("a", 1, 1_700_000_000), describe("copy", 1, 1_700_000_000));
+    assert_ne!(describe("a", 1, 1_700_000_000), describe("a", 2, 1_700_000_001));
+    for fixed in [0, 1, 315_532_800, 315_532_801, 499_162_500] {
+        let (before, after) = (describe("old", 1, fixed), describe("new", 2, fixed));
+        assert_ne!(before.0, after.0);
+        assert!(!after.1, "{fixed} is no Last-Modified");
+        let since = site.with("/s/new", "if-modified-since", "Mon, 01 Jan 2001 00:00:00 GMT");
+        assert_eq!(since.status(), 200);
+    }
+}
+
+#[test]
+fn types_are_current_and_can_be_added_to() {
+    let site = Site::new(|files| files.media_type(".Recipe", "text/x-recipe"));
+    for (name, expected) in [
+        ("a.cjs", "text/javascript; charset=utf-8"),
+        ("a.MJS", "text/javascript; charset=utf-8"),
+        ("a.ts", "video/mp2t"),
+        ("a.m3u8", "application/vnd.apple.mpegurl"),
+        ("a.m4a", "audio/mp4"),
+        ("a.mp3", "audio/mpeg"),
+        ("a.svgz", "image/svg+xml"),
+        ("a.ttf", "font/ttf"),
+        ("a.woff", "font/woff"),
+        ("a.recipe", "text/x-recipe"),
+        ("a", "application/octet-stream"),
+    ] {
+        site.write(name, "contents");
+        let answer = site.bench.get(&format!("/s/{name}")).send().unwrap();
+        assert_eq!(answer.header("content-type"), Some(expected), "{name}");
+        assert_eq!(answer.header("content-encoding"), (name == "a.svgz").then_some("gzip"));
+    }
+}
+
+#[test]
+fn fallbacks_get_what_a_folder_does_not_have() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("index.html"), "page").unwrap();
+    let (mut app, mut api) = (App::new(), Router::new());
+    app.wrap(|req, res, next| {
+        note("once");
+        next.run(req, res);
+    });
+    api.fallback(|_, res| res.status(404).send("api"));
+    app.nest("/api", api);
+    app.files("/", Files::new(&folder).unwrap().single_page("index.html"));
+    app.fallback(|req, res| res.send(format!("{} {:?}", req.path(), req.route())))
+        .wrap(|req, res, next| next.run(req, res.status(410)));
+    let bench = Bench::new(app);
+    assert_eq!(bench.fetch("/gone.js"), "410 /gone.js None");
+    assert_eq!(notes(), "once");
+    assert_eq!(bench.fetch("/.env"), "410 /.env None");
+    assert_eq!(summary(bench.post("/form")), "410 /form None");
+    assert_eq!(summary(bench.get("/users/7").header("accept", "text/html")), "200 page");
+    assert_eq!(summary(bench.get("/api/typo").header("accept", "text/html")), "404 api");
 }

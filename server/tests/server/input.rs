@@ -41,6 +41,9 @@ fn bodies_as_tools_really_send_them_give_the_clean_result() {
     for (target, media_type, body) in [
         ("/json", "Application/JSON ; Charset=\"UTF-8\"", json.into()),
         ("/json", "application/json;", json.into()),
+        ("/json", "application/json; utf-8", json.into()),
+        ("/json", "application/json; charset=; a b=é", json.into()),
+        ("/json", "application/json;;charset=latin1", b"{\"name\":\"Zo\xeb\"}".into()),
         ("/json", "application/json; charset=utf8", json.into()),
         ("/json", "application/merge-patch+json", format!("\u{feff}{json}\r\n").into()),
         ("/json", JSON, utf16(json)),
@@ -49,6 +52,7 @@ fn bodies_as_tools_really_send_them_give_the_clean_result() {
         ("/form", FORM, "\u{feff}name=Zoë \r\n  ".into()),
         ("/form", FORM, utf16("name=Zo%C3%AB")),
         ("/form", "application/x-www-form-urlencoded; charset=ISO-8859-1", "name=Zo%EB".into()),
+        ("/form", "application/x-www-form-urlencoded; x; charset=latin1", b"name=Zo\xeb".into()),
     ] {
         assert_eq!(send(&bench, target, media_type, &body), ZOE, "{media_type} {body:?}");
     }
@@ -78,8 +82,6 @@ fn bad_bodies_name_the_field_and_the_cause() {
         let answer = send(&bench, target, media_type, body);
         assert!(answer.starts_with(expected), "{answer}");
     }
-    let gzipped = bench.post("/json").json(&1).header("content-encoding", "gzip");
-    assert!(summary(gzipped).starts_with("415 Content-Encoding"));
 }
 
 #[test]
@@ -162,4 +164,134 @@ fn only_named_proxies_are_believed_and_only_in_their_own_headers() {
     assert_eq!(client_as(&[local, "10.0.0.0/8"], x, &headers), "200 Some(203.0.113.9) https");
     assert_eq!(client_as(&[local], standard, &headers), "200 Some(2001:db8::1) http");
     assert_eq!(client_as(&[local], x, &headers[3..]), "200 None http");
+}
+
+#[test]
+fn a_query_and_both_kinds_of_form_follow_the_customs_of_their_senders() {
+    #[derive(Debug, Deserialize)]
+    #[serde(rename_all = "lowercase")]
+    enum Sort {
+        New,
+    }
+
+    #[derive(Debug, Default, Deserialize)]
+    #[serde(default)]
+    struct Search {
+        sort: Option<Sort>,
+        from: Option<std::net::IpAddr>,
+        note: Option<String>,
+        ids: Vec<u32>,
+        #[serde(rename = "tags[]")]
+        tags: Vec<String>,
+        flag: bool,
+        agree: Option<bool>,
+        page: u32,
+    }
+
+    let mut app = App::new();
+    app.get("/", |req, res| req.query().map(|it: Search| res.send(format!("{it:?}"))));
+    app.post("/", |req, res| req.form().map(|it: Search| res.send(format!("{it:?}"))));
+    let bench = Bench::new(app);
+    for (fields, expected) in [
+        ("sort=&from=&note=", r#"sort: None, from: None, note: Some("")"#),
+        ("sort=new", "sort: Some(New)"),
+        ("ids[]=1&ids[]=2&ids=3", "ids: [1, 2, 3]"),
+        ("ids[0]=1&ids[1]=2&tags[]=a", r#"ids: [1, 2], tags: ["a"]"#),
+        ("flag=True&agree=0", "flag: true, agree: Some(false)"),
+        ("flag=0&flag=1&agree=false&agree=true", "flag: true, agree: Some(true)"),
+        ("flag=maybe", "flag: invalid value"),
+        ("page=1&page=2", "page: it is repeated"),
+        ("note=a&note=b", "note: it is repeated"),
+        ("other=1&other=2&page=3", "page: 3"),
+    ] {
+        let mut answers =
+            vec![bench.fetch(&format!("/?{fields}")), send(&bench, "/", FORM, fields.as_bytes())];
+        if cfg!(feature = "multipart") {
+            let parts =
+                fields.split('&').filter_map(|pair| pair.split_once('=')).map(|(name, value)| {
+                    format!(
+                        "--b\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n{value}\r\n"
+                    )
+                });
+            let body = String::from_iter(parts) + "--b--";
+            answers.push(send(&bench, "/", "multipart/form-data; boundary=b", body.as_bytes()));
+        }
+        for answer in answers {
+            assert!(answer.contains(expected), "{fields}: {answer}");
+        }
+    }
+}
+
+#[test]
+fn a_form_in_a_cjk_charset_is_decoded_whether_or_not_it_is_escaped() {
+    let bench = bench();
+    for (charset, name) in [("big5", &b"\xaaF%A8%CA"[..]), ("shift_jis", b"%93%8C\x8b\x9e")] {
+        let (media_type, body) = (format!("{FORM}; charset={charset}"), [b"name=", name].concat());
+        let answer = send(&bench, "/form", &media_type, &body);
+        assert!(answer.starts_with(r#"200 {"name":"東京""#), "{answer}");
+    }
+}
+
+#[test]
+fn what_does_not_decode_is_not_taken_for_absent_or_for_other_text() {
+    let mut app = App::new();
+    app.get("/value", |req, res| res.json(&(req.query_value("q"), req.header("x-name"))));
+    #[cfg(feature = "cookies")]
+    app.get("/cookies", |req, res| res.json(&["s", "t", "u"].map(|name| req.cookie(name))));
+    let own = Bench::new(app);
+    let value = own.raw(b"GET /value?q=caf%E9 HTTP/1.1\r\nHost: a\r\nX-Name: Zo\xeb\r\n\r\n");
+    assert_eq!(value.answers(), r#"200 ["caf%E9","Zoë"]"#);
+    if cfg!(feature = "cookies") {
+        let cookies = own
+            .raw(b"GET /cookies HTTP/1.1\r\nHost: a\r\nCookie: s=a%dbz; t=\xe9; u=%C3%A9\r\n\r\n");
+        assert_eq!(cookies.answers(), r#"200 ["a%dbz","é","é"]"#);
+    }
+}
+
+#[test]
+fn a_query_value_that_is_not_utf_8_fails_only_if_it_is_wanted() {
+    let bench = bench();
+    assert_eq!(bench.fetch("/query?name=Zo%EB"), "400 bad query: name: not UTF-8");
+    assert_eq!(bench.fetch("/query?name=Zo%C3%AB&unused=%EB"), ZOE);
+}
+
+#[cfg(feature = "cookies")]
+#[test]
+fn a_cookie_is_removed_in_a_way_that_the_browser_accepts() {
+    let mut app = App::new();
+    app.trust_proxy("127.0.0.1", ProxyHeaders::XForwarded).unwrap();
+    app.get("/{name}", |req, res| {
+        let name: String = req.param("name")?;
+        set_immediate(|| res.remove_cookie(name).end());
+        Ok(())
+    });
+    let bench = Bench::new(app);
+    for (target, scheme, is_secure) in
+        [("/id", "https", true), ("/id", "http", false), ("/__Host-id", "http", true)]
+    {
+        let answer = bench.get(target).header("x-forwarded-proto", scheme).send().unwrap();
+        assert_eq!(answer.header("set-cookie").unwrap().contains("Secure"), is_secure, "{target}");
+    }
+}
+
+#[test]
+fn a_trusted_proxy_is_believed_about_the_host_and_a_secure_websocket() {
+    let seen = |proxy, kind, headers: &[(&str, &str)]| {
+        let mut app = App::new();
+        app.trust_proxy(proxy, kind).unwrap();
+        app.get("/", |req, res| res.send(format!("{}://{}", req.scheme(), req.host().unwrap())));
+        let client = TestClient::new(app).unwrap();
+        summary(headers.iter().fold(client.get("/"), |it, (name, value)| it.header(name, value)))
+    };
+    let headers = [
+        ("x-forwarded-for", "203.0.113.9"),
+        ("x-forwarded-proto", "wss"),
+        ("x-forwarded-host", "forged.test, app.test:8443"),
+        ("forwarded", "for=203.0.113.9;host=\"other.test\""),
+    ];
+    let (x, standard) = (ProxyHeaders::XForwarded, ProxyHeaders::Forwarded);
+    assert_eq!(seen("127.0.0.1", x, &headers), "200 https://app.test:8443");
+    assert_eq!(seen("127.0.0.1", standard, &headers), "200 http://other.test");
+    assert_eq!(seen("10.0.0.0/8", x, &headers), "200 http://localhost");
+    assert_eq!(seen("127.0.0.1", x, &[("x-forwarded-host", "a/b")]), "200 http://localhost");
 }

@@ -1,12 +1,15 @@
 //! The server through its public API, in process. Each test has a thread, and so a loop, of its own.
 
 #[cfg(feature = "compression")]
+mod codings;
+#[cfg(feature = "compression")]
 mod compression;
 mod errors;
 mod events;
 #[cfg(feature = "files")]
 mod files;
 mod framing;
+mod guards;
 mod input;
 mod limits;
 mod metrics;
@@ -15,9 +18,12 @@ mod middleware;
 mod multipart;
 #[cfg(feature = "client")]
 mod outgoing;
+mod process;
 mod properties;
 #[cfg(feature = "client")]
 mod relay;
+#[cfg(feature = "client")]
+mod responses;
 mod routing;
 mod shutdown;
 #[cfg(feature = "websocket")]

@@ -101,3 +101,18 @@ fn the_admin_listener_fails_liveness_while_the_loop_is_stuck() {
     reactor::run_nowait().unwrap();
     assert_eq!([notes(), status("/livez")], ["503", "200"]);
 }
+
+#[test]
+fn labels_add_up_and_none_can_spoil_the_page() {
+    let requests = counter("test_chained_total", "Requests.");
+    requests.with(&[("a", "1"), ("c", "old")]).with(&[("b", "2"), ("c", "new")]).add(1);
+    requests.with(&[("a", "2"), ("b", "")]).add(1);
+    requests.with(&[("a", "2")]).add(1);
+    let page = Bench::new(basic_app()).fetch("/metrics");
+    let series =
+        Vec::from_iter(page.lines().filter_map(|it| it.strip_prefix("test_chained_total")));
+    assert_eq!(series, [r#"{a="1",b="2",c="new"} 1"#, r#"{a="2"} 2"#]);
+    assert!(std::panic::catch_unwind(|| requests.with(&[("__name__", "x")])).is_err());
+    histogram("test_clash", "Sizes.", &[1.0]);
+    assert!(std::panic::catch_unwind(|| gauge("test_clash_count", "A clash.")).is_err());
+}

@@ -19,6 +19,7 @@ fn middleware_nests_in_order_whenever_it_is_added_and_sees_deferred_answers() {
     app.nest("/group", group);
     app.wrap(traced("outer"));
     let bench = Bench::new(app);
+    bench.expect_panic("oops");
     for (method, target, expected) in [
         ("GET", "/group/late", "outer inner inner:201 outer:201"),
         ("GET", "/group/panic", "outer inner inner:500 outer:500"),

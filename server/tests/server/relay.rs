@@ -112,3 +112,105 @@ fn a_proxy_leaves_a_quiet_upstream_when_its_client_sends_fin() -> Result<()> {
     assert!(!stream.reader.collect(999).wait().is_ok_and(|answer| answer.starts_with(b"HTTP")));
     Ok(())
 }
+
+#[test]
+fn a_clients_twin_of_a_header_that_the_gateway_sets_is_dropped() -> Result<()> {
+    let upstream = scripted(|request, _, writer| {
+        writer.write(format!("HTTP/1.1 200 OK\r\n\r\n{request}"));
+        writer.end();
+    });
+    let mut app = App::new();
+    app.get("/api/{*rest}", move |req, res| {
+        client::forward(req, &upstream).strip_prefix("/api").header("x-user", "ada").relay(res);
+    });
+    let gateway = TestClient::new(app)?;
+    let mut sent = gateway.get("/%61pi/a%2fb").header("via", "1.1 edge");
+    for name in ["X_User", "x.user", "X-User", "X_Forwarded_For", "Transfer_Encoding"] {
+        sent = sent.header(name, "forged");
+    }
+    let seen = summary(sent.header("x_other", "kept"));
+    assert!(!seen.contains("forged") && !seen.contains("accept-encoding"), "{seen}");
+    for line in ["GET /a%2Fb ", "x-user: ada", "x_other: kept", "via: 1.1 edge", "via: 1.1 rondel"]
+    {
+        assert!(seen.contains(line), "{seen}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_upstreams_own_address_is_mapped_back_to_the_prefix() -> Result<()> {
+    let mut upstream = App::new();
+    upstream.get("/base/", |req, res| {
+        let location = req.query_value("to").unwrap().replace("HOST", req.host().unwrap());
+        res.status(302)
+            .header("location", &location)
+            .header("refresh", format!("0; url={location}"))
+            .end();
+    });
+    let url = proxy(serve(upstream) + "/base");
+    for (sent, expected) in [
+        ("http://HOST/base/a?b=1#c", "/api/a?b=1#c"),
+        ("HTTP://HOST/base", "/api"),
+        ("//HOST/base/", "/api/"),
+        ("http://HOST/basement", "/basement"),
+        ("http://HOST//other.test", "/.//other.test"),
+        ("http://other.test/base/a", "http://other.test/base/a"),
+        ("/a", "/a"),
+    ] {
+        let answer = client::get(format!("{url}/")).query("to", sent).redirects(0).send().wait()?;
+        assert_eq!(answer.header("location"), Some(expected));
+        assert_eq!(answer.header("refresh"), Some(&*format!("0; url={expected}")));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_compressed_or_partial_body_is_relayed_as_it_is() -> Result<()> {
+    let mut upstream = App::new();
+    upstream
+        .put("/{*rest}", |req, res| {
+            let coding = req.header("content-encoding").unwrap_or("identity");
+            res.header("content-encoding", coding).send(req.body());
+        })
+        .raw_body()
+        .allow_content_range();
+    let (mut app, upstream) = (App::new(), &*serve(upstream).leak());
+    app.put("/buffered", move |req, res| client::forward(req, upstream).relay(res));
+    app.put("/streamed", move |req, res| client::forward(req, upstream).relay(res))
+        .stream_body(999);
+    app.put("/changed", move |req, res| {
+        client::forward(req, upstream).body(req.bytes()).relay(res)
+    });
+    let (client, packed) = (TestClient::new(app)?, crate::codings::gzip("text"));
+    let put = |target, name, value| {
+        client.request("PUT", target).header(name, value).body(packed.clone()).send()
+    };
+    for (target, name, value) in [
+        ("/buffered", "content-encoding", "gzip"),
+        ("/streamed", "content-encoding", "gzip"),
+        ("/streamed", "content-encoding", "br"),
+        ("/streamed", "content-range", "bytes 1-24/25"),
+    ] {
+        assert_eq!(put(target, name, value)?.body(), packed, "{target} {value}");
+    }
+    let changed = put("/changed", "content-encoding", "gzip")?;
+    assert_eq!((changed.text(), changed.header("content-encoding")), ("text", Some("identity")));
+    Ok(())
+}
+
+#[test]
+fn open_event_streams_leave_room_for_other_requests_and_end_at_shutdown() -> Result<()> {
+    let (mut upstream, room) = (basic_app(), Broadcast::new());
+    upstream.get("/events", move |_, res| room.subscribe(res.events()));
+    let (mut app, upstream) = (App::new(), serve(upstream));
+    let gateway = client::Client::new().limits(2, 10);
+    app.get("/{*rest}", move |req, res| gateway.forward(req, &upstream).relay(res));
+    let client = TestClient::new(app)?;
+    let streams = [(); 5].map(|()| client.get("/events").open().unwrap());
+    assert_eq!(summary(client.get("/hello")), "200 hello");
+    client.server().close(|| ());
+    for mut stream in streams {
+        while stream.next_chunk()?.is_some() {}
+    }
+    Ok(())
+}

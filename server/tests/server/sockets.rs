@@ -273,6 +273,7 @@ fn a_callbacks_failure_closes_only_its_socket() -> Result<()> {
             }
         });
     }));
+    bench.expect_panic("secret");
     for (message, code) in
         [("0".into(), 1011), ("1".into(), 1011), ("x".into(), 1008), (Message::from(vec![1]), 1003)]
     {
@@ -474,4 +475,50 @@ fn a_paused_socket_still_hears_what_came_before_its_client_left() {
     raw.connection.close();
     bench.pass(seconds(10));
     assert_eq!(notes(), "a b c 4000");
+}
+
+#[test]
+fn close_code_1014_passes_in_both_directions() -> Result<()> {
+    let bench = Bench::new(app_with(Upgrade::new(), |socket| {
+        socket.on_message(|socket, _| socket.close(1014, "bad gateway"));
+    }));
+    let mut told = bench.get("/ws").websocket()?;
+    told.send("fail")?;
+    assert_eq!(close_code(&mut told), 1014);
+    let mut telling = bench.get("/ws").websocket()?;
+    telling.close(1014, "bad gateway")?;
+    assert_eq!(telling.receive()?.unwrap_err().reason, "bad gateway");
+    bench.settle();
+    assert_eq!(notes(), "1014 1014");
+    Ok(())
+}
+
+#[test]
+fn messages_wait_for_a_callback_that_is_set_late() -> Result<()> {
+    let bench = Bench::new(app_with(Upgrade::new(), |socket| {
+        let socket = socket.clone();
+        set_timeout(seconds(2), move || echo(&socket));
+    }));
+    let mut socket = bench.get("/ws").websocket()?;
+    socket.send("one")?;
+    socket.send("two")?;
+    bench.pass(seconds(2));
+    socket.send("three")?;
+    for expected in ["one", "two", "three"] {
+        assert_eq!(socket.receive()?, Ok(expected.into()));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_page_behind_a_trusted_proxy_that_changes_the_host_is_the_sites_own() {
+    let mut app = app_with(Upgrade::new(), echo);
+    app.trust_proxy("127.0.0.1", ProxyHeaders::XForwarded).unwrap();
+    let bench = Bench::new(app);
+    let connect = |origin| {
+        let request = bench.get("/ws").header("x-forwarded-host", "app.test");
+        request.header("x-forwarded-proto", "wss").header("origin", origin).websocket().is_ok()
+    };
+    assert!(connect("https://app.test"));
+    assert!(!connect("https://other.test"));
 }

@@ -65,6 +65,7 @@ fn a_stream_that_fails_is_cut_so_that_the_client_can_tell() {
         Ok(())
     });
     let bench = Bench::new(app);
+    bench.expect_panic("broke");
     for how in ["/fail", "/panic", "/drop", "/short", "/long"] {
         let mut answer = bench.get(how).open().unwrap();
         assert_eq!(answer.next_chunk().unwrap(), Some(&b"part"[..]));

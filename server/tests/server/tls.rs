@@ -13,9 +13,13 @@ struct Identity {
 
 impl Identity {
     fn new() -> Self {
+        Self::named("127.0.0.1")
+    }
+
+    fn named(name: &str) -> Self {
         let (folder, made) = (
             tempfile::tempdir().unwrap(),
-            rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap(),
+            rcgen::generate_simple_self_signed([name.into()]).unwrap(),
         );
         let (chain, key) = (folder.path().join("chain.pem"), folder.path().join("key.pem"));
         std::fs::write(&chain, made.cert.pem()).unwrap();
@@ -97,9 +101,8 @@ fn a_client_believes_only_a_trusted_certificate_for_that_name() -> Result<()> {
     let address = serve(basic_app(), identity.tls()?);
     let unknown = text(&Identity::new().client(), &address, "/hello").unwrap_err();
     assert!(unknown.to_string().contains("invalid peer certificate"), "{unknown}");
-    let server = basic_app().listen_tls("127.0.0.2:0", identity.tls()?)?;
-    let misnamed =
-        text(&identity.client(), &server.local_addr()?.to_string(), "/hello").unwrap_err();
+    let other = Identity::named("other.test");
+    let misnamed = text(&other.client(), &serve(basic_app(), other.tls()?), "/hello").unwrap_err();
     assert!(misnamed.to_string().contains("not valid for name"), "{misnamed}");
     let plain = basic_app().listen("127.0.0.1:0")?.local_addr()?.to_string();
     assert!(
@@ -277,5 +280,30 @@ fn a_slow_reader_is_timed_out_only_once_it_stops() -> Result<()> {
     assert_eq!(notes(), "");
     clock.advance(seconds(80))?;
     assert_eq!(notes(), "timed_out");
+    Ok(())
+}
+
+#[test]
+fn a_chain_is_read_whole_however_its_files_were_joined_or_else_refused() -> Result<()> {
+    let [first, second] = [Identity::new(), Identity::new()];
+    let address = serve(basic_app(), second.tls()?);
+    let [a, b] = [&first, &second].map(|it| std::fs::read_to_string(&it.chain).unwrap());
+    let utf16 = Vec::from_iter(format!("\u{feff}{b}").encode_utf16().flat_map(u16::to_le_bytes));
+    let joined = [
+        format!("{}{b}", a.trim_end()).into_bytes(),
+        format!("\u{feff}{a}\u{feff}{b}").into_bytes(),
+        format!("{a}{b}").replace('\n', "\r\n  ").into_bytes(),
+        [a.as_bytes(), &utf16].concat(),
+    ];
+    for contents in joined {
+        std::fs::write(&first.chain, contents)?;
+        first.tls()?;
+        // The server's chain and the client's authorities are read by the same function.
+        assert_eq!(text(&first.client(), &address, "/hello")?, "hello");
+    }
+    for damaged in [b.replace("-----BEGIN", "----BEGIN"), b.replace("CERT", "TRUSTED CERT")] {
+        std::fs::write(&first.chain, format!("{a}{damaged}"))?;
+        assert!(first.tls().is_err());
+    }
     Ok(())
 }

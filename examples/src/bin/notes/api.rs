@@ -2,10 +2,13 @@
 
 use crate::store::{Draft, Page, Store};
 use rondel::pool::Exclusive;
-use rondel::{App, Broadcast, Error, Event, Next, Request, Response, Router, async_handler};
+use rondel::{
+    App, Broadcast, Error, Event, Files, Next, Request, Response, Result, Router, async_handler,
+};
 use subtle::ConstantTimeEq;
 
-pub fn routes(app: &App, store: Store, token: String) -> Router {
+pub fn routes(app: &App, store: Store, token: String) -> Result<Router> {
+    let files = app.state(Files::new(store.files())?);
     let store = app.state(Exclusive::new(store));
     let changes = app.state(Broadcast::new());
     let announce = move |id: i64| changes.get().send(Event::new(&id.to_string()).name("changed"));
@@ -55,8 +58,8 @@ pub fn routes(app: &App, store: Store, token: String) -> Router {
 
     api.get("/{id}/attachments/{name}", move |req, res| {
         let (id, name): (_, String) = (req.param("id")?, req.param("name")?);
-        let found = store.offload(move |store| Ok((store.attachment(id, &name)?, name)));
-        found.on_ok(|(path, name)| res.download(path, &name));
+        let found = store.offload(move |store| Ok((store.attachment_file(id, &name)?, name)));
+        found.on_ok(move |(file, name)| files.get().send(file, res.attachment(&name)));
         Ok(())
     });
 
@@ -70,7 +73,7 @@ pub fn routes(app: &App, store: Store, token: String) -> Router {
         Ok(())
     });
     api.put("/{id}/attachments/{name}", attach).stream_body(1 << 30);
-    api
+    Ok(api)
 }
 
 fn require_token(token: &str, req: &Request, res: Response, next: Next) {

@@ -25,7 +25,7 @@ fn main() -> Result<()> {
     let mut app = App::new();
     app.wrap(middleware::compression());
     app.on_error(|failure, res| res.json(&serde_json::json!({ "error": failure.message() })));
-    let notes = api::routes(&app, store, token.clone());
+    let notes = api::routes(&app, store, token.clone())?;
     app.nest("/notes", notes);
     app.files("/", Files::new(concat!(env!("CARGO_MANIFEST_DIR"), "/public/notes"))?);
     app.metrics("/metrics");

@@ -198,11 +198,21 @@ impl Store {
         Ok(paths.iter().try_for_each(fs::remove_file)?)
     }
 
-    pub fn attachment(&self, note: i64, name: &str) -> Result<PathBuf> {
+    /// The folder of the attachments' files.
+    pub fn files(&self) -> &Path {
+        &self.files
+    }
+
+    fn attachment(&self, note: i64, name: &str) -> Result<PathBuf> {
+        Ok(self.files.join(self.attachment_file(note, name)?))
+    }
+
+    /// The name of an attachment's file within [that folder](Self::files).
+    pub fn attachment_file(&self, note: i64, name: &str) -> Result<String> {
         let query = "SELECT file FROM attachments WHERE note = ? AND name = ?";
         let file: Option<String> =
             self.database.query_row(query, params![note, name], |row| row.get(0)).optional()?;
-        file.map(|file| self.files.join(file)).ok_or_else(|| no_such("attachment"))
+        file.ok_or_else(|| no_such("attachment"))
     }
 
     pub fn begin_upload(&self, note: i64, name: String) -> Result<Upload> {

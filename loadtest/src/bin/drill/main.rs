@@ -32,7 +32,7 @@ enum Drill {
     Prometheus,
     /// The live page in a browser (chromium)
     Page,
-    /// The manual's configuration for a proxy (nginx)
+    /// The manual's configuration for a proxy, with restarts under load (nginx, wrk)
     Nginx,
     /// Two instances restarted in turn behind a balancer, under load (haproxy, wrk)
     Rolling,

@@ -61,9 +61,38 @@ pub fn rolling(testbed: &Path) -> Result<()> {
     let _haproxy =
         Process::serve(Command::new("haproxy").args(["-q", "-f"]).arg(file.path()), port)?;
 
+    check_privacy(port)?;
+    restart_in_turn(testbed, &mut instances, port)
+}
+
+/// Checks that a proxy keeps the metrics, however they are spelled, and a forged host to itself.
+fn check_privacy(port: u16) -> Result<()> {
+    let spellings = [
+        "/metrics",
+        "/metrics?x",
+        "/%6detrics",
+        "//metrics",
+        "/x/../metrics",
+        "/x/%2E%2e/metrics",
+        "/./metrics",
+        "/%zz/../metrics",
+        "/a%2Fb/../metrics",
+        "/a//../../metrics",
+        "http://localhost/metrics",
+    ];
+    for target in spellings {
+        let status = get(port, target)?.status;
+        check(matches!(status, 400 | 404), format!("{target} gets {status}"))?;
+    }
+    let forged = request("GET", "/header/x-forwarded-host", "X-Forwarded-Host: forged\r\n", "");
+    let host = Client::connect(port)?.exchange(forged)?.text();
+    check(host != "forged", "a client's X-Forwarded-Host does not pass")
+}
+
+fn restart_in_turn(testbed: &Path, instances: &mut [Instance], port: u16) -> Result<()> {
     under_load(port, || {
         wait_for_traffic(instances[0].admin)?;
-        for instance in &mut instances {
+        for instance in instances {
             stop(&mut instance.process)?;
             *instance = Instance::start_on(testbed, &[], instance.port, instance.admin)?;
             wait_for_traffic(instance.admin)?;
@@ -95,12 +124,11 @@ pub fn inherited(testbed: &Path) -> Result<()> {
 }
 
 pub fn nginx(testbed: &Path) -> Result<()> {
-    let (instance, port, folder) =
-        (Instance::start(testbed, &[])?, free_port(), tempfile::tempdir()?);
-    let ours = format!(":{};", instance.port);
+    let mut instances = [Instance::start(testbed, &[])?, Instance::start(testbed, &[])?];
+    let (port, folder) = (free_port(), tempfile::tempdir()?);
     let block = std::fs::read_to_string(workspace().join("docs/deploy/nginx.conf"))?
-        .replace(":8081;", &ours)
-        .replace(":8082;", &ours)
+        .replace(":8081 ", &format!(":{} ", instances[0].port))
+        .replace(":8082 ", &format!(":{} ", instances[1].port))
         .replace("listen 80;", &format!("listen 127.0.0.1:{port};"));
     let _nginx = loadtest::nginx::serve(Command::new("nginx"), folder.path(), &block, port)?;
     let client = get(port, "/header/x-forwarded-for")?.text();
@@ -115,5 +143,9 @@ pub fn nginx(testbed: &Path) -> Result<()> {
     upgrade.headers_mut().insert("origin", format!("http://127.0.0.1:{port}").parse()?);
     let (mut socket, _) = tungstenite::client(upgrade, socket(port)?)?;
     socket.send("hello".into())?;
-    check(socket.read()? == "hello".into(), "and a WebSocket of the site's own page")
+    check(socket.read()? == "hello".into(), "and a WebSocket of the site's own page")?;
+    drop(socket);
+
+    check_privacy(port)?;
+    restart_in_turn(testbed, &mut instances, port)
 }

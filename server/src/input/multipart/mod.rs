@@ -1,55 +1,53 @@
-mod parser;
+//! Multipart forms (RFC 7578), with their files as streams.
 
-use super::text::{decode, encoding_of};
+mod disposition;
+mod parser;
+mod parts;
+mod upload;
+
+pub use upload::{SavedFile, Upload};
+
+use super::fields::from_form;
+use super::media_type::Mime;
 use crate::stream::{Reader, Writer, pipe};
 use crate::{Error, Promise, Request, Result, spawn};
 use bytes::Bytes;
-use mediatype::{MediaType, names};
-use parser::{Parser, PartHead, Piece};
+use parser::Piece;
+use parts::Parts;
 use serde::de::DeserializeOwned;
+use upload::Saved;
 
 /// The text fields of a streamed form together, which are held in memory.
 const TEXT_LIMIT: usize = 1 << 20;
-
-/// A file in a multipart form, as it arrives.
-#[non_exhaustive]
-pub struct Upload {
-    /// The name of its form field.
-    pub field: String,
-    /// What the client calls it, without folders, leading dots or control characters.
-    pub file_name: String,
-    /// The type that the client claims for it.
-    pub content_type: Option<String>,
-    /// Its contents. Drop this to skip the file.
-    pub body: Reader,
-}
 
 /// A multipart form that has been read to its end.
 pub struct Multipart<T> {
     /// What became of each file, in the order sent.
     pub files: Vec<T>,
-    fields: String,
+    fields: Vec<(String, String)>,
 }
 
 impl<T> Multipart<T> {
     /// The text fields, as [`Request::form`] gives them.
     #[track_caller]
     pub fn fields<F: DeserializeOwned>(&self) -> Result<F> {
-        super::form::from_fields(&self.fields)
+        from_form(self.fields.iter().map(|(name, text)| (name.into(), Some(text.into()))).collect())
     }
 }
 
 impl Request<'_> {
     /// Reads a multipart form, giving each file to `on_file` as a stream, one after another.
     ///
-    /// On a route that [streams](crate::Route::stream_body) its body, no file is held in memory.
-    /// A form may have 1,000 parts and 1 MiB of text. File inputs that were left empty are skipped.
+    /// A part is a file if it has a file name, or is not text. File inputs that were left empty are
+    /// skipped. On a route that [streams](crate::Route::stream_body) its body, no file is held in
+    /// memory. A form may have 1,000 parts and 1 MiB of text.
     ///
     /// ```
     /// # let mut app = rondel::App::new();
     /// app.post("/photos", |req, res| {
-    ///     req.multipart(|file| rondel::fs::save(format!("photos/{}", file.file_name), file.body))
-    ///         .on_ok(|form| res.json(&form.files));
+    ///     req.multipart(|file| file.save_in("photos")).on_ok(|form| {
+    ///         res.json(&Vec::from_iter(form.files.iter().map(|file| &file.path)));
+    ///     });
     /// })
     /// .stream_body(1 << 30);
     /// ```
@@ -61,137 +59,112 @@ impl Request<'_> {
         &self,
         on_file: impl FnMut(Upload) -> Promise<T> + 'static,
     ) -> Promise<Multipart<T>> {
-        let parser = match self.media_type().filter(is_form_data) {
-            Some(media_type) => self.check_not_compressed().and_then(|()| Parser::new(&media_type)),
+        let parts = match self.media_type().filter(|media| media.matches("multipart", "form-data"))
+        {
+            Some(media) => {
+                self.check_not_compressed().and_then(|()| Parts::new(&media, TEXT_LIMIT))
+            }
             None => Err(self.wrong_type("multipart/form-data")),
         };
-        match parser {
-            Ok(parser) => spawn(read_form(parser, self.stream(), on_file)),
-            Err(error) => Promise::ready(Err(error)),
-        }
+        let parts = match parts {
+            Ok(parts) => parts,
+            Err(error) => return Promise::ready(Err(error)),
+        };
+        let body = self.stream();
+        spawn(async move {
+            let saved = Saved::default();
+            let form = read_form(parts, body, on_file, &saved).await;
+            if form.is_err() {
+                saved.remove().await;
+            }
+            form
+        })
     }
-}
-
-pub(super) fn is_form_data(media_type: &MediaType) -> bool {
-    media_type.ty == names::MULTIPART && media_type.subty == names::FORM_DATA
 }
 
 async fn read_form<T: 'static>(
-    mut parser: Parser,
+    mut parts: Parts,
     mut body: Reader,
     mut on_file: impl FnMut(Upload) -> Promise<T>,
+    saved: &Saved,
 ) -> Result<Multipart<T>> {
-    let (mut fields, mut files) = (Fields::new(TEXT_LIMIT), Vec::new());
-    let mut file: Option<(Writer, Promise<T>)> = None;
+    let mut files = Vec::new();
     loop {
-        let piece = match parser.next() {
-            Ok(Piece::Hungry) => {
-                body.next().await.map(|chunk| parser.feed(chunk)).map(|()| Piece::Hungry)
-            }
-            piece => piece,
-        };
-        match (piece, file.take()) {
-            // The file's consumer reports the error, once it has cleaned up.
-            (Err(error), Some((writer, outcome))) if !writer.is_closed() => {
-                writer.fail(error);
-                outcome.await?;
-                return Err(Error::with_status(400, "a file of the form was cut short"));
-            }
-            (Err(error), _) => return Err(error),
-            (Ok(Piece::Done), _) => {
-                // Reading past the last boundary lets the connection be used again.
-                while body.next().await?.is_some() {}
-                return Ok(Multipart { files, fields: fields.encoded });
-            }
-            (Ok(Piece::Begin(PartHead { name, file_name: Some(sent), content_type })), _)
-                if !sent.is_empty() =>
-            {
-                let (writer, body) = pipe();
-                let upload =
-                    Upload { field: name, file_name: base_name(&sent), content_type, body };
-                file = Some((writer, on_file(upload)));
-            }
-            (Ok(Piece::Data(data)), Some((writer, outcome))) => {
-                if writer.write(data) || writer.ready().await.is_ok() {
-                    file = Some((writer, outcome));
-                } else {
-                    // The consumer has stopped. If it failed, there is no need to read on.
-                    files.push(outcome.await?);
+        match next_piece(&mut parts, &mut body).await? {
+            Piece::Begin(head) => {
+                let (writer, reader) = pipe();
+                let outcome = on_file(Upload::new(head, reader, saved.clone()));
+                match copy_file(&mut parts, &mut body, &writer).await {
+                    Ok(()) => writer.end(),
+                    Err(error) if writer.is_closed() => {
+                        outcome.await?;
+                        return Err(error);
+                    }
+                    Err(error) => {
+                        // The file's consumer reports the error, once it has cleaned up.
+                        writer.fail(error);
+                        outcome.await?;
+                        return Err(Error::with_status(400, "a file of the form was cut short"));
+                    }
                 }
-            }
-            (Ok(Piece::End), Some((writer, outcome))) => {
-                writer.end();
                 files.push(outcome.await?);
             }
-            (Ok(piece), current) => {
-                file = current;
-                fields.take(piece)?;
+            Piece::Done => {
+                // Reading past the last boundary lets the connection be used again.
+                while body.next().await?.is_some() {}
+                return Ok(Multipart { files, fields: parts.fields });
             }
+            // The rest of a file whose consumer has stopped.
+            Piece::Data(_) | Piece::End | Piece::Hungry => {}
         }
     }
 }
 
-/// The text fields of a form that is all here, URL-encoded.
-pub(super) fn text_fields(media_type: &MediaType, body: Bytes) -> Result<String> {
-    let (mut parser, mut fields) = (Parser::new(media_type)?, Fields::new(usize::MAX));
-    let mut body = Some(body);
+/// Copies the current file until it ends, or its consumer stops reading.
+async fn copy_file(parts: &mut Parts, body: &mut Reader, file: &Writer) -> Result<()> {
+    while let Piece::Data(data) = next_piece(parts, body).await? {
+        if !file.write(data) && file.ready().await.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn next_piece(parts: &mut Parts, body: &mut Reader) -> Result<Piece> {
     loop {
-        match parser.next()? {
-            Piece::Hungry => parser.feed(body.take()),
-            Piece::Done => return Ok(fields.encoded),
-            piece => fields.take(piece)?,
+        match parts.next()? {
+            Piece::Hungry => parts.parser.feed(body.next().await?),
+            piece => return Ok(piece),
         }
     }
 }
 
-/// Gathers text fields in URL-encoded form, so that both kinds of form fill a type alike.
-struct Fields {
-    encoded: String,
-    current: Option<(PartHead, Vec<u8>)>,
-    room: usize,
-}
-
-impl Fields {
-    fn new(room: usize) -> Self {
-        Self { encoded: String::new(), current: None, room }
-    }
-
-    fn take(&mut self, piece: Piece) -> Result<()> {
-        match (piece, self.current.take()) {
-            (Piece::Begin(head), _) if head.file_name.is_none() => {
-                self.reserve(head.name.len())?;
-                self.current = Some((head, Vec::new()));
+/// The text fields of a form that is all here.
+pub(super) fn text_fields(media_type: &Mime, body: Bytes) -> Result<Vec<(String, String)>> {
+    let mut parts = Parts::new(media_type, usize::MAX)?;
+    let mut body = Some(body);
+    // Some clients call any value `application/octet-stream`, and here nothing takes it as a file.
+    let mut unnamed = None;
+    loop {
+        match parts.next()? {
+            Piece::Hungry => parts.parser.feed(body.take()),
+            Piece::Begin(head) if head.file_name.is_none() => {
+                unnamed = Some((head.name, Vec::new()))
             }
-            (Piece::Data(data), Some((head, mut value))) => {
-                self.reserve(data.len())?;
-                value.extend_from_slice(&data);
-                self.current = Some((head, value));
+            Piece::Begin(_) => {}
+            Piece::Data(data) => {
+                if let Some((_, value)) = &mut unnamed {
+                    value.extend_from_slice(&data);
+                }
             }
-            (Piece::End, Some((head, value))) => {
-                let media_type =
-                    head.content_type.as_deref().and_then(|text| MediaType::parse(text).ok());
-                let what = format!("the field {:?}", head.name);
-                let value = decode(encoding_of(media_type.as_ref())?, &value, &what)?;
-                form_urlencoded::Serializer::new(&mut self.encoded).append_pair(&head.name, &value);
+            Piece::End => {
+                if let Some((name, value)) = unnamed.take()
+                    && let Ok(text) = String::from_utf8(value)
+                {
+                    parts.fields.push((name, text));
+                }
             }
-            (_, current) => self.current = current,
+            Piece::Done => return Ok(parts.fields),
         }
-        Ok(())
-    }
-
-    fn reserve(&mut self, length: usize) -> Result<()> {
-        let too_much =
-            || Error::with_status(413, format!("the form has over {TEXT_LIMIT} bytes of text"));
-        self.room = self.room.checked_sub(length).ok_or_else(too_much)?;
-        Ok(())
-    }
-}
-
-/// A name that cannot lead out of a folder, or hide in it.
-fn base_name(sent: &str) -> String {
-    let name = sent.rsplit(['/', '\\']).next().unwrap_or_default().replace(char::is_control, "");
-    match name.trim_start_matches('.') {
-        "" => "file".into(),
-        name => name.into(),
     }
 }

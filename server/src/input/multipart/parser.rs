@@ -1,15 +1,18 @@
-//! multra, which reads from an async stream, turned round to be fed by hand.
+//! multer, which reads from an async stream, turned round to be fed by hand.
 
+use super::disposition::Disposition;
+use crate::input::media_type::Mime;
 use crate::{Error, Result, lock};
 use bytes::Bytes;
 use futures_core::Stream;
-use mediatype::{MediaType, ReadParams, names};
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 const PART_LIMIT: usize = 1000;
+/// multer holds a preamble or a part's headers until they end, and searches them again at each chunk.
+const HEAD_LIMIT: usize = 16 << 10;
 
 pub(super) enum Piece {
     /// Call `feed`.
@@ -27,12 +30,14 @@ pub(super) struct PartHead {
 }
 
 pub(super) struct Parser {
-    multipart: multra::Multipart<'static>,
-    field: Option<multra::Field<'static>>,
+    multipart: multer::Multipart<'static>,
+    field: Option<multer::Field<'static>>,
     input: Input,
+    /// What has been fed since the last piece came out.
+    undigested: usize,
 }
 
-/// multra needs its source to be `Send`.
+/// multer needs its source to be `Send`.
 #[derive(Clone, Default)]
 struct Input(Arc<Mutex<Supply>>);
 
@@ -40,7 +45,7 @@ struct Input(Arc<Mutex<Supply>>);
 enum Supply {
     #[default]
     Empty,
-    /// multra has asked for more, and there was none.
+    /// multer has asked for more, and there was none.
     Exhausted,
     Chunk(Bytes),
     Ended,
@@ -63,21 +68,34 @@ impl Stream for Input {
 }
 
 impl Parser {
-    pub fn new(media_type: &MediaType) -> Result<Self> {
-        let Some(boundary) = media_type.get_param(names::BOUNDARY) else {
+    pub fn new(media_type: &Mime) -> Result<Self> {
+        let Some(boundary) = media_type.get_parameter("boundary").filter(|it| !it.is_empty())
+        else {
             return Err(Error::with_status(400, "Content-Type has no multipart boundary"));
         };
         let input = Input::default();
-        let multipart = multra::Multipart::try_new(input.clone(), boundary.unquoted_str());
-        Ok(Self { multipart: multipart.map_err(malformed)?, field: None, input })
+        let multipart = multer::Multipart::new(input.clone(), boundary);
+        Ok(Self { multipart, field: None, input, undigested: 0 })
     }
 
     /// Gives the parser the next chunk, or the end.
     pub fn feed(&mut self, chunk: Option<Bytes>) {
+        self.undigested += chunk.as_ref().map_or(0, Bytes::len);
         *lock(&self.input.0) = chunk.map_or(Supply::Ended, Supply::Chunk);
     }
 
     pub fn next(&mut self) -> Result<Piece> {
+        let piece = self.poll()?;
+        if !matches!(piece, Piece::Hungry) {
+            self.undigested = 0;
+        } else if self.undigested > HEAD_LIMIT {
+            let why = format!("no boundary or end of headers came within {HEAD_LIMIT} bytes");
+            return Err(malformed_because(&why, " (its lines must end with CRLF)"));
+        }
+        Ok(piece)
+    }
+
+    fn poll(&mut self) -> Result<Piece> {
         let cx = &mut Context::from_waker(Waker::noop());
         loop {
             match &mut self.field {
@@ -104,27 +122,39 @@ impl Parser {
     }
 }
 
-fn head_of(field: &multra::Field) -> Result<PartHead> {
+fn head_of(field: &multer::Field) -> Result<PartHead> {
     if field.index() >= PART_LIMIT {
         return Err(Error::with_status(413, format!("the form has more than {PART_LIMIT} parts")));
     }
-    let Some(name) = field.name() else {
-        return Err(Error::with_status(400, "a part of the form has no name in UTF-8"));
+    let header = |name| field.headers().get(name).map(|value| value.as_bytes());
+    let Disposition { name, file_name } =
+        header("content-disposition").map(Disposition::parse).unwrap_or_default();
+    let Some(name) = name else {
+        return Err(Error::with_status(400, "a part of the form has no name"));
     };
-    Ok(PartHead {
-        name: name.into(),
-        file_name: field.file_name().map(String::from),
-        content_type: field.content_type().map(ToString::to_string),
-    })
+    // Forms have no use for these codings (RFC 7578 4.7), but one must not pass for the contents.
+    let coding = header("content-transfer-encoding").unwrap_or_default().to_ascii_lowercase();
+    if !matches!(&*coding, b"" | b"7bit" | b"8bit" | b"binary") {
+        let coding = String::from_utf8_lossy(&coding);
+        let why =
+            format!("the part {name:?} has Content-Transfer-Encoding {coding:?}: send it as it is");
+        return Err(Error::with_status(400, why));
+    }
+    let content_type = header("content-type").map(|value| String::from_utf8_lossy(value).into());
+    Ok(PartHead { name, file_name, content_type })
 }
 
-fn malformed(error: multra::Error) -> Error {
-    use multra::Error::{IncompleteFieldData, IncompleteHeaders, IncompleteStream};
+fn malformed(error: multer::Error) -> Error {
+    use multer::Error::{IncompleteFieldData, IncompleteHeaders, IncompleteStream};
     let advice = match error {
         IncompleteFieldData { .. } | IncompleteHeaders | IncompleteStream => {
             " (its lines must end with CRLF, and it must end with the boundary and `--`)"
         }
         _ => "",
     };
-    Error::with_status(400, format!("the multipart form is malformed: {error}{advice}"))
+    malformed_because(&error.to_string(), advice)
+}
+
+fn malformed_because(why: &str, advice: &str) -> Error {
+    Error::with_status(400, format!("the multipart form is malformed: {why}{advice}"))
 }
