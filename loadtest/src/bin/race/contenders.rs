@@ -13,6 +13,9 @@ use tempfile::TempDir;
 #[serde(rename_all = "lowercase")]
 pub enum Contender {
     Rondel,
+    /// Another build of the testbed.
+    #[value(skip)]
+    Baseline,
     Floor,
     Hyper,
     May,
@@ -63,6 +66,7 @@ pub enum Setup {
 /// The built servers, and the files that they serve.
 pub struct Field {
     testbed: PathBuf,
+    baseline: Option<PathBuf>,
     peers: PathBuf,
     folder: TempDir,
     pub certificate: Certificate,
@@ -76,7 +80,7 @@ pub fn file_contents(length: usize) -> String {
 }
 
 impl Field {
-    pub fn prepare() -> Result<Self> {
+    pub fn prepare(baseline: Option<PathBuf>) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let files = folder.path().join("static");
         std::fs::create_dir_all(files.join("many"))?;
@@ -89,8 +93,14 @@ impl Field {
         }
         let peers = build("loadtest/peers/Cargo.toml", "target/peers", &[])?;
         let certificate = Certificate::write_in(folder.path())?;
-        let mut field =
-            Self { testbed: build_testbed()?, peers, folder, certificate, upstream: None };
+        let mut field = Self {
+            testbed: build_testbed()?,
+            baseline,
+            peers,
+            folder,
+            certificate,
+            upstream: None,
+        };
         if Contender::Nginx.missing().is_none() {
             let (plain, secure) = (free_port(), free_port());
             let listen =
@@ -110,6 +120,9 @@ impl Field {
         };
         let mut command = match contender {
             Contender::Rondel => pinned(0, &self.testbed),
+            Contender::Baseline => {
+                pinned(0, self.baseline.as_ref().expect("it races only if given"))
+            }
             Contender::Nginx => {
                 return Ok((self.nginx(0, &self.nginx_server(setup, port), port)?, port));
             }

@@ -16,6 +16,7 @@ use loadtest::process::{Process, raise_descriptor_limit, stay_on_core};
 use loadtest::wrk::Report;
 use results::{Results, Row, Run};
 use rondel::{Error, Result};
+use std::path::PathBuf;
 use std::time::Duration;
 use workloads::Workload;
 
@@ -33,6 +34,9 @@ struct Options {
     /// Run only these beside Rondel
     #[arg(long, value_delimiter = ',')]
     peers: Option<Vec<Contender>>,
+    /// Race another build of the testbed, such as an earlier commit's, in place of the peers
+    #[arg(long, value_name = "TESTBED", conflicts_with_all = ["peers", "publish"])]
+    baseline: Option<PathBuf>,
     /// Rounds, after one to warm up
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -75,7 +79,8 @@ fn main() -> Result<()> {
     workloads.retain(|it| {
         options.workloads.is_empty() || options.workloads.iter().any(|name| names(it, name))
     });
-    let (field, mut results) = (Field::prepare()?, Results::open(options.publish)?);
+    let (field, mut results) =
+        (Field::prepare(options.baseline.clone())?, Results::open(options.publish)?);
     stay_on_core(1)?;
     for (workload, number) in workloads.iter().zip(1..) {
         let progress = format!("[{number}/{}] {}", workloads.len(), workload.name);
@@ -102,10 +107,12 @@ fn missing_tool(workload: &Workload) -> Option<&'static str> {
 fn race(field: &Field, workload: &Workload, options: &Options, progress: &str) -> Result<Row> {
     let is_chosen =
         |peer: &&Contender| options.peers.as_ref().is_none_or(|only| only.contains(peer));
+    let rivals = match options.baseline {
+        Some(_) => vec![Contender::Baseline],
+        None => workload.peers.iter().filter(is_chosen).copied().collect(),
+    };
     let mut runners = Vec::new();
-    for &contender in
-        [&Contender::Rondel].into_iter().chain(workload.peers.iter().filter(is_chosen))
-    {
+    for contender in [Contender::Rondel].into_iter().chain(rivals) {
         match contender.missing() {
             Some(advice) => eprintln!("skipping {}: install it with `{advice}`", contender.name()),
             None => {

@@ -85,13 +85,15 @@ impl Row {
             let best = rivals.max_by(|a, b| a.ratio.total_cmp(&b.ratio))?;
             Some(Verdict { ratio: best.ratio, of: best.server, target: *target })
         };
+        let no_slower = Target { ratio: 1.0, of: &[Contender::Baseline] };
+        let targets = workload.targets().iter().chain([&no_slower]);
         Self {
             group: workload.group.into(),
             name: workload.name.into(),
             about: workload.about.into(),
             connections: workload.connections,
             rounds: ours.len(),
-            verdicts: workload.targets().iter().filter_map(verdict).collect(),
+            verdicts: targets.filter_map(verdict).collect(),
             servers,
         }
     }
