@@ -78,12 +78,17 @@ pub(super) fn unescape(escaped: &[u8]) -> Cow<'_, [u8]> {
     if !escaped.iter().any(|byte| matches!(byte, b'+' | b'%')) {
         return escaped.into();
     }
-    let mut bytes = Vec::with_capacity(escaped.len());
-    for word in escaped.split(|&byte| byte == b'+') {
-        bytes.extend(percent_decode(word));
-        bytes.push(b' ');
+    let mut bytes = escaped.to_vec();
+    let mut has_escapes = false;
+    for byte in &mut bytes {
+        has_escapes |= *byte == b'%';
+        if *byte == b'+' {
+            *byte = b' ';
+        }
     }
-    bytes.pop();
+    if has_escapes && let Cow::Owned(decoded) = percent_decode(&bytes).into() {
+        return decoded.into();
+    }
     bytes.into()
 }
 

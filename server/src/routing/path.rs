@@ -7,13 +7,17 @@
 use percent_encoding::{percent_decode, percent_encode_byte};
 use std::borrow::Cow;
 
-/// Whether a path is certainly in normal form. Nearly every path is.
+/// Whether a path, or a parameter within one, is certainly in normal form. Nearly every one is.
 #[inline]
-pub(super) fn is_plain(path: &str) -> bool {
-    // Without a branch for each byte, the compiler tests many at a time.
-    let is_notable = |byte: u8| (byte == b'%') | (byte == b'.') | !byte.is_ascii();
-    let has_notable = path.bytes().fold(false, |found, byte| found | is_notable(byte));
-    !has_notable || (path.is_ascii() && !path.contains('%') && !path.contains("/."))
+pub(super) fn is_plain(text: &str) -> bool {
+    let mut previous = b'/';
+    for byte in text.bytes() {
+        if byte == b'%' || !byte.is_ascii() || (byte == b'.' && previous == b'/') {
+            return false;
+        }
+        previous = byte;
+    }
+    true
 }
 
 /// The normal form of RFC 3986 6.2.2: escapes are in upper case and only where they are needed, and
@@ -66,6 +70,7 @@ pub(crate) fn normalize_escapes(path: &str) -> String {
     normal
 }
 
+/// The byte that `%` and two digits stand for.
 fn escaped_byte(escape: &[u8]) -> Option<u8> {
     let &[b'%', high, low] = escape else { return None };
     let digit = |byte: u8| char::from(byte).to_digit(16);

@@ -83,10 +83,14 @@ impl Table {
     #[inline(never)]
     fn search(&self, path: &str, params: &mut Params) -> Option<&Resource> {
         let found = self.resources.at(path).ok()?;
-        if found.value.is_contested || !path::is_plain(path) {
+        if found.value.is_contested {
             return None;
         }
         for (_, value) in found.params.iter() {
+            // The rest of the path is the pattern's own text, which is in normal form.
+            if !path::is_plain(value) {
+                return None;
+            }
             params.push(place_in(path, value));
         }
         Some(found.value)

@@ -3,7 +3,7 @@
 use super::session::{Link, Session};
 use crate::codec::Framing;
 #[cfg(target_os = "linux")]
-use crate::fs::Splice;
+use crate::fs::{CheckedRange, Splice};
 use crate::message::{CloseReason, Content, Exchange, write_chunk, write_end};
 use crate::metrics::Ending;
 use crate::net::Socket;
@@ -11,6 +11,8 @@ use crate::stream::Reader;
 use crate::{Error, ErrorKind, Result};
 use rondel_reactor::log;
 use rondel_reactor::origin::Label;
+#[cfg(target_os = "linux")]
+use std::cell::Cell;
 use std::rc::Rc;
 use std::task::Poll;
 
@@ -29,6 +31,10 @@ pub(super) enum Source {
     Stream(Reader),
     #[cfg(target_os = "linux")]
     File(Splice),
+    /// There was no pipe for it. Those that are being filled will mostly be free again once the
+    /// pool has got through the jobs that it has now, and then the flag is set.
+    #[cfg(target_os = "linux")]
+    AwaitingPipe(Box<CheckedRange>, Rc<Cell<bool>>),
 }
 
 impl Source {
@@ -36,8 +42,19 @@ impl Source {
     pub fn of(body: Content, socket: &Socket) -> Self {
         match body {
             #[cfg(target_os = "linux")]
-            Content::File(file) => Splice::new(file, socket)
-                .map_or_else(|file| Self::Stream(file.stream()), Self::File),
+            Content::File(file) => match Splice::new(file, socket) {
+                Ok(splice) => Self::File(splice),
+                Err(file) if socket.is_plain() => {
+                    let (is_due, waker) = (Rc::new(Cell::new(false)), socket.waker());
+                    let due = is_due.clone();
+                    crate::pool::offload_transfer(|| Ok(())).then(move |_| {
+                        due.set(true);
+                        waker.wake();
+                    });
+                    Self::AwaitingPipe(file, is_due)
+                }
+                Err(file) => Self::Stream(file.stream()),
+            },
             #[cfg(not(target_os = "linux"))]
             Content::File(file) => Self::Stream(file.stream()),
             Content::Stream(stream) => Self::Stream(stream),
@@ -51,6 +68,8 @@ impl Source {
             Self::Stream(_) => false,
             #[cfg(target_os = "linux")]
             Self::File(file) => file.awaits_socket(),
+            #[cfg(target_os = "linux")]
+            Self::AwaitingPipe(..) => false,
         }
     }
 }
@@ -60,7 +79,18 @@ impl Session {
     #[inline(never)]
     pub fn write_stream(&mut self, link: &mut Link) -> Result<bool, Ending> {
         let Some(mut sending) = self.sending.take() else { return Ok(true) };
+        #[cfg(target_os = "linux")]
+        if let Source::AwaitingPipe(file, is_due) = &sending.source
+            && is_due.get()
+        {
+            sending.source = match Splice::new(file.clone(), link.socket) {
+                Ok(splice) => Source::File(splice),
+                Err(file) => Source::Stream(file.stream()),
+            };
+        }
         let is_over = match &mut sending.source {
+            #[cfg(target_os = "linux")]
+            Source::AwaitingPipe(..) => Ok(false),
             Source::Stream(stream) => {
                 self.take_chunks(stream, &mut sending.framing, &sending.exchange, link)
             }

@@ -1,18 +1,17 @@
-//! multer, which reads from an async stream, turned round to be fed by hand.
+//! A multipart body's framing (RFC 2046 5.1.1): chunks in; the heads and data of its parts out.
+//! Data is passed on as slices of the chunks, with no copy.
 
 use super::disposition::Disposition;
 use crate::input::media_type::Mime;
-use crate::{Error, Result, lock};
-use bytes::Bytes;
-use futures_core::Stream;
-use std::convert::Infallible;
-use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
+use crate::{Error, Result};
+use bytes::{Buf, Bytes};
+use memchr::memmem::{self, Finder};
 
 const PART_LIMIT: usize = 1000;
-/// multer holds a preamble or a part's headers until they end, and searches them again at each chunk.
+/// The most that is held of a preamble or of a part's headers, while their end has not come.
 const HEAD_LIMIT: usize = 16 << 10;
+const FIELD_LIMIT: usize = 32;
+const ADVICE: &str = "its lines must end with CRLF, and it must end with the boundary and `--`";
 
 pub(super) enum Piece {
     /// Call `feed`.
@@ -30,41 +29,20 @@ pub(super) struct PartHead {
 }
 
 pub(super) struct Parser {
-    multipart: multer::Multipart<'static>,
-    field: Option<multer::Field<'static>>,
-    input: Input,
-    /// What has been fed since the last piece came out.
-    undigested: usize,
+    /// Finds CRLF, `--` and the boundary.
+    delimiter: Finder<'static>,
+    state: State,
+    input: Bytes,
+    has_input_ended: bool,
+    parts: usize,
 }
 
-/// multer needs its source to be `Send`.
-#[derive(Clone, Default)]
-struct Input(Arc<Mutex<Supply>>);
-
-#[derive(Default)]
-enum Supply {
-    #[default]
-    Empty,
-    /// multer has asked for more, and there was none.
-    Exhausted,
-    Chunk(Bytes),
-    Ended,
-}
-
-impl Stream for Input {
-    type Item = Result<Bytes, Infallible>;
-
-    fn poll_next(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let mut supply = lock(&self.0);
-        match std::mem::take(&mut *supply) {
-            Supply::Chunk(chunk) => Poll::Ready(Some(Ok(chunk))),
-            Supply::Ended => Poll::Ready(None),
-            Supply::Empty | Supply::Exhausted => {
-                *supply = Supply::Exhausted;
-                Poll::Pending
-            }
-        }
-    }
+#[derive(Clone, Copy)]
+enum State {
+    Preamble,
+    AfterBoundary,
+    Data,
+    Done,
 }
 
 impl Parser {
@@ -73,88 +51,161 @@ impl Parser {
         else {
             return Err(Error::with_status(400, "Content-Type has no multipart boundary"));
         };
-        let input = Input::default();
-        let multipart = multer::Multipart::new(input.clone(), boundary);
-        Ok(Self { multipart, field: None, input, undigested: 0 })
+        Ok(Self {
+            delimiter: Finder::new(&["\r\n--", boundary].concat()).into_owned(),
+            state: State::Preamble,
+            input: Bytes::new(),
+            has_input_ended: false,
+            parts: 0,
+        })
     }
 
     /// Gives the parser the next chunk, or the end.
     pub fn feed(&mut self, chunk: Option<Bytes>) {
-        self.undigested += chunk.as_ref().map_or(0, Bytes::len);
-        *lock(&self.input.0) = chunk.map_or(Supply::Ended, Supply::Chunk);
+        match chunk {
+            None => self.has_input_ended = true,
+            Some(chunk) if self.input.is_empty() => self.input = chunk,
+            Some(chunk) => self.input = [&*self.input, &chunk].concat().into(),
+        }
     }
 
     pub fn next(&mut self) -> Result<Piece> {
-        let piece = self.poll()?;
-        if !matches!(piece, Piece::Hungry) {
-            self.undigested = 0;
-        } else if self.undigested > HEAD_LIMIT {
-            let why = format!("no boundary or end of headers came within {HEAD_LIMIT} bytes");
-            return Err(malformed_because(&why, " (its lines must end with CRLF)"));
+        let piece = match self.state {
+            State::Preamble => self.after_preamble()?,
+            State::AfterBoundary => self.after_boundary()?,
+            State::Data => self.data(),
+            State::Done => Piece::Done,
+        };
+        match piece {
+            Piece::Hungry if self.has_input_ended => {
+                Err(malformed(&format!("it is cut short: {ADVICE}")))
+            }
+            Piece::Hungry if self.input.len() > HEAD_LIMIT => Err(malformed(&format!(
+                "no boundary or data came within {HEAD_LIMIT} bytes: {ADVICE}"
+            ))),
+            piece => Ok(piece),
         }
-        Ok(piece)
     }
 
-    fn poll(&mut self) -> Result<Piece> {
-        let cx = &mut Context::from_waker(Waker::noop());
+    fn after_preamble(&mut self) -> Result<Piece> {
+        let first = &self.delimiter.needle()[2..];
+        let start =
+            if self.input.starts_with(first) { Some(0) } else { memmem::find(&self.input, first) };
+        let Some(start) = start else { return Ok(Piece::Hungry) };
+        self.input.advance(start + first.len());
+        self.state = State::AfterBoundary;
+        self.after_boundary()
+    }
+
+    fn after_boundary(&mut self) -> Result<Piece> {
+        let padding = self.input.iter().take_while(|byte| b" \t".contains(byte)).count();
+        let head = match &self.input[padding..] {
+            [b'-', b'-', ..] => {
+                self.state = State::Done;
+                return Ok(Piece::Done);
+            }
+            [b'\r', b'\n', head @ ..] => head,
+            [] | [b'-' | b'\r'] => return Ok(Piece::Hungry),
+            _ => return Err(malformed(&format!("a boundary does not end its line: {ADVICE}"))),
+        };
+        let mut fields = [httparse::EMPTY_HEADER; FIELD_LIMIT];
+        let parsed = httparse::parse_headers(head, &mut fields);
+        let parsed = parsed.map_err(|error| malformed(&format!("a part's headers: {error}")))?;
+        let httparse::Status::Complete((length, fields)) = parsed else { return Ok(Piece::Hungry) };
+        self.parts += 1;
+        if self.parts > PART_LIMIT {
+            return Err(Error::with_status(
+                413,
+                format!("the form has more than {PART_LIMIT} parts"),
+            ));
+        }
+        let part = PartHead::of(fields)?;
+        self.input.advance(padding + 2 + length);
+        self.state = State::Data;
+        Ok(Piece::Begin(part))
+    }
+
+    fn data(&mut self) -> Piece {
+        let delimiter = self.delimiter.needle();
+        if self.input.starts_with(delimiter) {
+            self.input.advance(delimiter.len());
+            self.state = State::AfterBoundary;
+            return Piece::End;
+        }
+        let length = self.delimiter.find(&self.input).unwrap_or_else(|| {
+            // The input may end with the start of a delimiter, whose only CR is its first byte.
+            let tail = self.input.len().saturating_sub(delimiter.len());
+            let start = memchr::memrchr(b'\r', &self.input[tail..]).map(|index| tail + index);
+            let start = start.filter(|&start| delimiter.starts_with(&self.input[start..]));
+            start.unwrap_or(self.input.len())
+        });
+        match length {
+            0 => Piece::Hungry,
+            length => Piece::Data(self.input.split_to(length)),
+        }
+    }
+}
+
+impl PartHead {
+    fn of(fields: &[httparse::Header]) -> Result<Self> {
+        let header = |name: &str| {
+            fields
+                .iter()
+                .find(|field| field.name.eq_ignore_ascii_case(name))
+                .map(|field| field.value)
+        };
+        let disposition = Disposition::parse(header("content-disposition").unwrap_or_default());
+        let Some(name) = disposition.name else {
+            return Err(Error::with_status(400, "a part of the form has no name"));
+        };
+        // Forms have no use for these codings (RFC 7578 4.7), but one must not pass for the contents.
+        let coding = header("content-transfer-encoding").unwrap_or_default().to_ascii_lowercase();
+        if !matches!(&*coding, b"" | b"7bit" | b"8bit" | b"binary") {
+            let coding = String::from_utf8_lossy(&coding);
+            let why = format!("the part {name:?} has Content-Transfer-Encoding {coding:?}");
+            return Err(Error::with_status(400, format!("{why}: send it as it is")));
+        }
+        let content_type =
+            header("content-type").map(|value| String::from_utf8_lossy(value).into());
+        Ok(Self { name, file_name: disposition.file_name, content_type })
+    }
+}
+
+fn malformed(why: &str) -> Error {
+    Error::with_status(400, format!("the multipart form is malformed: {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parts(body: &[u8], chunk_size: usize) -> Result<Vec<(String, Vec<u8>)>> {
+        let mut parser = Parser::new(&"multipart/form-data; boundary=edge".parse()?)?;
+        let (mut chunks, mut parts) = (body.chunks(chunk_size), Vec::new());
         loop {
-            match &mut self.field {
-                Some(field) => match Pin::new(field).poll_next(cx) {
-                    Poll::Ready(Some(data)) => return data.map(Piece::Data).map_err(malformed),
-                    Poll::Ready(None) => {
-                        self.field = None;
-                        return Ok(Piece::End);
-                    }
-                    Poll::Pending => {}
-                },
-                None => match self.multipart.poll_next_field(cx).map_err(malformed)? {
-                    Poll::Ready(Some(field)) => {
-                        return head_of(self.field.insert(field)).map(Piece::Begin);
-                    }
-                    Poll::Ready(None) => return Ok(Piece::Done),
-                    Poll::Pending => {}
-                },
-            }
-            if matches!(*lock(&self.input.0), Supply::Exhausted) {
-                return Ok(Piece::Hungry);
+            match parser.next()? {
+                Piece::Hungry => parser.feed(chunks.next().map(Bytes::copy_from_slice)),
+                Piece::Begin(head) => parts.push((head.name, Vec::new())),
+                Piece::Data(data) => parts.last_mut().unwrap().1.extend(data),
+                Piece::End => {}
+                Piece::Done => return Ok(parts),
             }
         }
     }
-}
 
-fn head_of(field: &multer::Field) -> Result<PartHead> {
-    if field.index() >= PART_LIMIT {
-        return Err(Error::with_status(413, format!("the form has more than {PART_LIMIT} parts")));
-    }
-    let header = |name| field.headers().get(name).map(|value| value.as_bytes());
-    let Disposition { name, file_name } =
-        header("content-disposition").map(Disposition::parse).unwrap_or_default();
-    let Some(name) = name else {
-        return Err(Error::with_status(400, "a part of the form has no name"));
-    };
-    // Forms have no use for these codings (RFC 7578 4.7), but one must not pass for the contents.
-    let coding = header("content-transfer-encoding").unwrap_or_default().to_ascii_lowercase();
-    if !matches!(&*coding, b"" | b"7bit" | b"8bit" | b"binary") {
-        let coding = String::from_utf8_lossy(&coding);
-        let why =
-            format!("the part {name:?} has Content-Transfer-Encoding {coding:?}: send it as it is");
-        return Err(Error::with_status(400, why));
-    }
-    let content_type = header("content-type").map(|value| String::from_utf8_lossy(value).into());
-    Ok(PartHead { name, file_name, content_type })
-}
-
-fn malformed(error: multer::Error) -> Error {
-    use multer::Error::{IncompleteFieldData, IncompleteHeaders, IncompleteStream};
-    let advice = match error {
-        IncompleteFieldData { .. } | IncompleteHeaders | IncompleteStream => {
-            " (its lines must end with CRLF, and it must end with the boundary and `--`)"
+    #[test]
+    fn the_parts_are_the_same_however_the_body_is_split_and_a_cut_one_fails() {
+        let values = ["", "\r", "\r\n", "a\r\n--edg\r\r\n-", "--edge", "\n--edge\r\n"];
+        let mut body = String::from("preamble\r\n");
+        for value in values {
+            body +=
+                &format!("--edge \t\r\nContent-Disposition: form-data; name=a\r\n\r\n{value}\r\n");
         }
-        _ => "",
-    };
-    malformed_because(&error.to_string(), advice)
-}
-
-fn malformed_because(why: &str, advice: &str) -> Error {
-    Error::with_status(400, format!("the multipart form is malformed: {why}{advice}"))
+        body += "--edge--";
+        let expected = values.map(|value| (String::from("a"), Vec::from(value)));
+        for size in 1..=body.len() {
+            assert_eq!(parts(body.as_bytes(), size).unwrap(), expected, "{size}");
+            assert!(parts(&body.as_bytes()[..size - 1], 7).is_err(), "{size}");
+        }
+    }
 }

@@ -62,9 +62,6 @@ impl Parts {
                     }
                     return Ok(piece);
                 }
-                (Current::Blank(head), Piece::Data(data)) if data.is_empty() => {
-                    self.current = Current::Blank(head);
-                }
                 (Current::Blank(head), Piece::Data(data)) => self.begin_file_late(head, data),
                 (Current::Text(head, value), Piece::Data(data)) => {
                     self.gather(head, value, &data)?
