@@ -142,7 +142,6 @@ fn a_signal_that_is_passed_on_twice_still_shuts_down_gracefully() -> Result<()> 
 }
 
 #[test]
-#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn hundreds_who_connect_during_a_stall_wait_in_the_backlog() -> Result<()> {
     let testbed = Testbed::start(&[])?;
     let _stuck = testbed.send("/block/2000")?;
@@ -174,7 +173,6 @@ fn sigterm_fails_readiness_finishes_requests_and_exits_with_zero() -> Result<()>
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn clients_queued_when_descriptors_ran_out_are_served_once_some_are_free() -> Result<()> {
     let testbed = Testbed::start(&[])?;
     let few = Some(testbed.process.descriptors()? as u64 + 10);
@@ -194,7 +192,6 @@ fn clients_queued_when_descriptors_ran_out_are_served_once_some_are_free() -> Re
 }
 
 #[test]
-#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn a_low_soft_limit_on_descriptors_is_raised() -> Result<()> {
     let testbed =
         Testbed::start_as(Command::new("sh").args(["-c", "ulimit -Sn 64; exec $0", TESTBED]))?;
@@ -206,7 +203,6 @@ fn a_low_soft_limit_on_descriptors_is_raised() -> Result<()> {
 }
 
 #[test]
-#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn thousands_of_resets_leave_nothing_behind() -> Result<()> {
     let folder = tempfile::tempdir()?;
     std::fs::File::create(folder.path().join("large"))?.set_len(50 << 20)?;
@@ -241,7 +237,6 @@ fn thousands_of_resets_leave_nothing_behind() -> Result<()> {
 }
 
 #[test]
-#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn a_gigabyte_each_way_leaves_memory_flat() -> Result<()> {
     let testbed = Testbed::start(&[])?;
     let (before, block) = (testbed.process.rss()?, vec![0; 1 << 20]);
@@ -255,7 +250,6 @@ fn a_gigabyte_each_way_leaves_memory_flat() -> Result<()> {
 }
 
 #[test]
-#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn ten_thousand_clients_get_their_files_while_user_jobs_fill_the_pool() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let testbed = Testbed::start(&[("STATIC_DIR", folder.path().to_str().unwrap())])?;
@@ -328,7 +322,6 @@ fn two_loops_share_the_port_the_clients_and_the_metrics() -> Result<()> {
 }
 
 #[test]
-#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux")]
 fn the_manual_lists_every_metric() -> Result<()> {
     let (testbed, manual) = (Testbed::start(&[])?, include_str!("../../docs/metrics.md"));
     let page = Metrics::scrape(testbed.admin)?.0;
