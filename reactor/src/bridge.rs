@@ -15,38 +15,41 @@
 //! ```
 
 use crate::callback::panics;
+use crate::cancel::{self, Cancel};
 use crate::event_loop::threads;
 use crate::origin::{Kind, Origin};
-use crate::{Error, ErrorKind, Promise, Result, lock, pool};
-use std::cell::RefCell;
+use crate::{Error, ErrorKind, Promise, Result, lock, plumbing};
+use std::cell::{Cell, RefCell};
 use std::pin::pin;
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Poll;
 use std::time::Duration;
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::{AbortHandle, JoinHandle};
 
 /// Results that other threads may owe one loop before it is refused a future.
 const FUTURE_LIMIT: usize = 16_384;
 /// How long a runtime that is ending waits for tasks that block.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-static SHARED: Mutex<Weak<Side>> = Mutex::new(Weak::new());
+static SHARED: Mutex<Weak<SharedRuntime>> = Mutex::new(Weak::new());
 
 thread_local! {
     /// This loop's share in the runtime, which ends with the last share.
-    static SHARE: RefCell<Option<Arc<Side>>> = const { RefCell::new(None) };
+    static SHARE: RefCell<Option<Arc<SharedRuntime>>> = const { RefCell::new(None) };
 }
 
-struct Side {
+struct SharedRuntime {
     handle: Handle,
     runtime: Option<Runtime>,
 }
 
-impl Side {
+impl SharedRuntime {
     fn shared() -> Result<Arc<Self>> {
         let mut shared = lock(&SHARED);
-        if let Some(side) = shared.upgrade() {
-            return Ok(side);
+        if let Some(running) = shared.upgrade() {
+            return Ok(running);
         }
         let mut builder = Builder::new_multi_thread();
         if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
@@ -54,24 +57,30 @@ impl Side {
         }
         builder.thread_name("rondel-tokio").on_thread_start(threads::become_worker);
         let runtime = builder.enable_all().build()?;
-        let side = Arc::new(Self { handle: runtime.handle().clone(), runtime: Some(runtime) });
-        *shared = Arc::downgrade(&side);
+        let running = Arc::new(Self { handle: runtime.handle().clone(), runtime: Some(runtime) });
+        *shared = Arc::downgrade(&running);
         panics::install_hook();
-        Ok(side)
+        Ok(running)
     }
 }
 
-impl Drop for Side {
+impl Drop for SharedRuntime {
     fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(|runtime| runtime.shutdown_timeout(PATIENCE));
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_timeout(PATIENCE);
+        }
     }
 }
 
 fn with_share<R>(use_runtime: impl FnOnce(&Handle) -> R) -> Result<R> {
     if SHARE.with_borrow(Option::is_none) {
-        SHARE.set(Some(Side::shared().map_err(|error| error.context("cannot start tokio"))?));
+        SHARE.set(Some(
+            SharedRuntime::shared().map_err(|error| error.context("cannot start tokio"))?,
+        ));
     }
-    Ok(SHARE.with_borrow(|side| use_runtime(&side.as_ref().expect("it has just been set").handle)))
+    Ok(SHARE.with_borrow(|running| {
+        use_runtime(&running.as_ref().expect("it has just been set").handle)
+    }))
 }
 
 /// Runs `future` on tokio. The promise has its result, or an error if it panics, or
@@ -83,14 +92,14 @@ fn with_share<R>(use_runtime: impl FnOnce(&Handle) -> R) -> Result<R> {
 pub fn on_tokio<T: Send + 'static>(
     future: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Promise<T> {
-    if pool::outstanding() >= FUTURE_LIMIT {
+    if plumbing::outstanding() >= FUTURE_LIMIT {
         let why = format!("the bridge is full: {FUTURE_LIMIT} futures and jobs are unfinished");
         return Promise::ready(Err(Error::of_kind(ErrorKind::Busy, why)));
     }
     let origin = Origin::here(Kind::Promise);
-    let promise = with_share(|runtime| {
+    let spawned = with_share(|runtime| {
         let (promise, settler) = Promise::remote_from(origin);
-        runtime.spawn(async move {
+        let task = runtime.spawn(async move {
             let mut future = pin!(future);
             let result = std::future::poll_fn(|cx| {
                 let outer = origin.make_current();
@@ -100,17 +109,50 @@ pub fn on_tokio<T: Send + 'static>(
             });
             settler.settle(result.await);
         });
-        promise
+        (promise, task)
     });
-    promise.unwrap_or_else(|error| Promise::ready(Err(error)))
+    match spawned {
+        Ok((promise, task)) => make_cancellable(promise, &task),
+        Err(error) => Promise::ready(Err(error)),
+    }
+}
+
+struct Abort {
+    task: AbortHandle,
+    was_used: Cell<bool>,
+}
+
+impl Cancel for Abort {
+    fn cancel(&self) {
+        self.was_used.set(true);
+        self.task.abort();
+    }
+}
+
+#[track_caller]
+fn make_cancellable<T: 'static>(promise: Promise<T>, task: &JoinHandle<()>) -> Promise<T> {
+    let mut tracked = None;
+    cancel::track(|| {
+        let abort = Rc::new(Abort { task: task.abort_handle(), was_used: Cell::new(false) });
+        Rc::downgrade(tracked.insert(abort)) as _
+    });
+    let Some(abort) = tracked else { return promise };
+    promise.catch(move |error| {
+        if abort.was_used.get() && error.kind() == ErrorKind::Dropped {
+            return Err(Error::of_kind(ErrorKind::Cancelled, "the future was cancelled"));
+        }
+        Err(error)
+    })
 }
 
 /// The runtime's handle, for spawning background tasks, or entering it to build a client.
 pub fn handle() -> Result<Handle> {
     // A share for one of its own threads, or of the pool's, would keep it running for ever.
     let is_helper = Handle::try_current().is_ok() || threads::is_worker();
-    let running = lock(&SHARED).upgrade().filter(|_| is_helper);
-    running.map_or_else(|| with_share(Handle::clone), |side| Ok(side.handle.clone()))
+    if is_helper && let Some(running) = lock(&SHARED).upgrade() {
+        return Ok(running.handle.clone());
+    }
+    with_share(Handle::clone)
 }
 
 /// Gives up this thread's share in the runtime, as its end does too. With the last share the runtime

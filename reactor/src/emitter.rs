@@ -18,6 +18,8 @@ use std::rc::Rc;
 /// ```
 pub struct Emitter<T: ?Sized>(Rc<Listeners<T>>);
 
+opaque_debug!(Emitter<T: ?Sized>);
+
 /// Names a listener to [`Emitter::off`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ListenerId(u64);

@@ -1,3 +1,6 @@
+//! The one error type of the loop and of what is built on it.
+
+use rustix::io::Errno;
 use std::error::Error as StdError;
 use std::panic::Location;
 use std::{fmt, io};
@@ -35,9 +38,9 @@ struct Details {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A bounded queue is full.
+    /// A bounded queue is full, or the process is short of memory or descriptors.
     Busy,
-    /// The work was cancelled before it began.
+    /// The work was cancelled.
     Cancelled,
     /// The other end has gone.
     Closed,
@@ -124,6 +127,9 @@ impl Error {
 }
 
 fn kind_of(error: &io::Error) -> ErrorKind {
+    if matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE)) {
+        return ErrorKind::Busy;
+    }
     match error.kind() {
         io::ErrorKind::NotFound => ErrorKind::NotFound,
         io::ErrorKind::TimedOut => ErrorKind::TimedOut,

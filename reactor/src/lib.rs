@@ -37,9 +37,17 @@
 //! the owner of the callback's [`Context`](origin::Context), or else to [`on_error`], or else
 //! it stops the loop and is returned by [`run`].
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+#![warn(missing_debug_implementations)]
+
+#[macro_use]
+mod debug;
+
 #[cfg(feature = "tokio")]
 pub mod bridge;
+mod budget;
 mod callback;
+mod cancel;
 #[cfg(feature = "dns")]
 pub mod dns;
 mod emitter;
@@ -50,23 +58,22 @@ pub mod health;
 pub mod log;
 pub mod net;
 pub mod origin;
+pub mod plumbing;
 pub mod pool;
 mod promise;
 pub mod signal;
 pub mod stream;
 pub mod time;
 
-pub use callback::panics::{PanicRecorder, drop_contained};
 pub use callback::{Outcome, next_tick, on_error, queue_microtask};
 pub use emitter::{Emitter, ListenerId};
 pub use error::{Error, ErrorKind, Result};
 pub use event_loop::hooks::{Hook, on_check, on_idle, on_prepare};
 pub use event_loop::immediates::{Immediate, set_immediate};
 pub use event_loop::remote::{Remote, Settler};
-pub use event_loop::threads::is_running;
 pub use event_loop::{queue_close, run, run_nowait, run_once, stop};
 pub use pool::offload;
-pub use promise::{Promise, Resolver, spawn};
+pub use promise::{AbortHandle, Promise, Resolver, spawn};
 pub use time::timers::{Timer, set_interval, set_timeout, sleep};
 
 /// Locks a mutex whose data stays sound even if a holder panicked.

@@ -113,6 +113,8 @@ impl fmt::Display for OneLine<'_> {
 /// [counted](dropped_lines).
 pub struct Sink(Arc<Shared>);
 
+opaque_debug!(Sink);
+
 #[derive(Default)]
 struct Shared {
     state: Mutex<State>,

@@ -4,9 +4,8 @@
 //! built on the loop, such as a server, starts a [`Context`] with [`Origin::call`]; every callback
 //! scheduled from there inherits it.
 
-use crate::event_loop::Loop;
 use crate::event_loop::threads::require_loop;
-use crate::{Error, lock};
+use crate::lock;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt;
@@ -147,13 +146,15 @@ kinds! {
 pub struct Context {
     /// A name for reports, which stays readable when the owner is gone.
     pub label: Label,
-    /// A weak id that means something to [`route_errors`]' function; 0 is nobody.
+    /// A weak id that means something to [`route_errors`](crate::plumbing::route_errors)' function; 0 is nobody.
     pub owner: u64,
 }
 
 impl Context {
     /// Works for nobody in particular.
     pub const NONE: Self = Self { label: Label::NONE, owner: 0 };
+    /// This bit of `owner` is set for work that goes on when the owner's other work is cancelled.
+    pub const SHIELDED: u64 = 1 << 63;
 }
 
 /// An interned name, such as a route's pattern. Labels are never freed, so make them at set-up.
@@ -186,10 +187,4 @@ impl Label {
     pub fn text(self) -> &'static str {
         self.0.checked_sub(1).map_or("", |index| lock(&LABELS).texts[index as usize])
     }
-}
-
-/// Sends the errors of callbacks that have an [owner](Context::owner) to `router`, ahead of
-/// [`on_error`](crate::on_error). There is one router for each loop.
-pub fn route_errors(router: fn(Origin, Error)) {
-    Loop::with(|this| this.callbacks.error_router.set(Some(router)));
 }

@@ -10,8 +10,8 @@
 
 use crate::callback::recurring::Recurring;
 use crate::event_loop::threads::require_loop;
-use crate::net::{Readiness, Socket, Watcher};
 use crate::origin::{Kind, Origin};
+use crate::plumbing::{Readiness, Socket, Watcher};
 use crate::{Outcome, Result, lock};
 use signal_hook::{SigId, consts, flag, low_level};
 use std::cell::RefCell;
@@ -50,6 +50,8 @@ pub enum Signal {
 /// A signal's callback. Dropping the handle leaves it in place.
 #[derive(Clone)]
 pub struct SignalHandler(Rc<Handler>);
+
+opaque_debug!(SignalHandler);
 
 struct Handler {
     origin: Origin,

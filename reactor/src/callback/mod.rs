@@ -295,9 +295,15 @@ pub fn queue_microtask<O: Outcome>(callback: impl FnOnce() -> O + 'static) {
 /// Gives `callback` every error that has no other owner, and keeps the loop going after it.
 ///
 /// Without one, such an error stops the loop and is returned by [`run`](crate::run), unless a
-/// [`Service`](crate::net::Service) is running: then it is logged.
+/// [`Service`](crate::plumbing::Service) is running: then it is logged.
 #[track_caller]
 pub fn on_error(callback: impl Fn(Error, Origin) + 'static) {
     let origin = Origin::detached(Kind::Listener);
     Loop::with(|this| this.callbacks.on_error.replace(Some((origin, Rc::new(callback)))));
+}
+
+/// Sends the errors of callbacks that have an [owner](crate::origin::Context::owner) to `router`, ahead of
+/// [`on_error`](crate::on_error). There is one router for each loop.
+pub fn route_errors(router: fn(Origin, Error)) {
+    Loop::with(|this| this.callbacks.error_router.set(Some(router)));
 }

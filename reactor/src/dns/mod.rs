@@ -36,6 +36,8 @@ pub struct Resolver {
     deadline: Duration,
 }
 
+opaque_debug!(Resolver);
+
 struct Shared {
     source: Source,
     /// Made on the pool by the first look-up, since that reads files. The loop takes this lock, so

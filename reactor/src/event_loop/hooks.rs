@@ -28,6 +28,8 @@ impl HookList {
 #[derive(Clone)]
 pub struct Hook(Rc<Entry>);
 
+opaque_debug!(Hook);
+
 type HookCallback = dyn FnMut(&Hook) -> Result<()>;
 
 struct Entry {

@@ -36,6 +36,7 @@ pub(crate) struct Loop {
     pub hooks: Hooks,
     pub remotes: Remotes,
     pub tasks: Tasks,
+    pub scopes: crate::cancel::Scopes,
     pub pool: pool::Link,
     pub meter: Meter,
     pub services: Cell<usize>,

@@ -34,7 +34,7 @@ slotmap::new_key_type! { struct SourceKey; }
 
 const _: () = assert!(usize::BITS == 64, "a token holds a 32-bit slot and its generation");
 
-/// Does the work of any number of [`Socket`](crate::net::Socket)s, each known by a tag.
+/// Does the work of any number of [`Socket`](crate::plumbing::Socket)s, each known by a tag.
 pub trait Watcher {
     /// The socket with this tag has news, or was [woken](SocketWaker::wake). Pass `readiness` to
     /// its [`update`](crate::net::Socket::update). Run users' code through [`Origin::call`].
@@ -211,8 +211,9 @@ impl Loop {
     }
 }
 
-/// Asks for a socket's [`Watcher`] to be run again. Harmless once the socket has closed.
-#[derive(Clone, Copy, Debug)]
+/// Asks for a socket's [`Watcher`] to be run again. Harmless once the socket has closed, and the
+/// default one is of no socket.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct SocketWaker(SourceKey, PhantomData<*const ()>);
 
 impl SocketWaker {

@@ -221,6 +221,8 @@ pub struct Settler<T> {
     value: PhantomData<fn(T)>,
 }
 
+opaque_debug!(Settler<T>);
+
 impl<T: Send + 'static> Settler<T> {
     /// Sends the result to the promise's loop.
     pub fn settle(mut self, result: Result<T>) {
@@ -229,6 +231,10 @@ impl<T: Send + 'static> Settler<T> {
 }
 
 impl<T> Settler<T> {
+    pub(crate) fn reports_to(&self, mailbox: &Arc<Mailbox>) -> bool {
+        self.address.as_ref().is_some_and(|(own, _)| Arc::ptr_eq(own, mailbox))
+    }
+
     fn send(&mut self, result: impl FnOnce() -> Result<Box<dyn Any + Send>>) {
         if let Some((mailbox, key)) = self.address.take() {
             mailbox.send(Message::Settle(key, result()));
@@ -267,3 +273,5 @@ impl<T: Send + 'static> Promise<T> {
         (promise, Settler { address, site: origin.site, value: PhantomData })
     }
 }
+
+opaque_debug!(Remote);

@@ -7,7 +7,8 @@ use crate::lock;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind, Seek};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -130,11 +131,10 @@ impl Replacement {
             return Ok(Self { draft, target, method: Method::Rename(opened_folder) });
         };
         let (draft, method) = match drafts.create(folder, 0o600) {
-            Ok(draft) if imitate(&draft.file, existing).is_ok() => {
+            Ok(draft) => {
+                imitate(&draft.file, existing)?;
                 (draft, Method::Rename(opened_folder))
             }
-            // Only root can give a file away, and the old one must keep its owner.
-            Ok(draft) => (draft, Method::Copy),
             // A file can be writable in a folder that is not, as when it is mounted in a container.
             Err(error) if is_read_only(&error) => {
                 File::options().write(true).open(&target)?;
@@ -164,21 +164,36 @@ impl Replacement {
     }
 
     fn copy_over(&mut self) -> io::Result<()> {
-        // The old contents are not truncated first, so that their room on the disk is used again.
         let mut target = File::options().write(true).open(&self.target)?;
-        self.draft.file.rewind()?;
-        let length = io::copy(&mut self.draft.file, &mut target)?;
-        target.set_len(length)?;
+        // Two copies at once would leave a mix. The lock ends when the file is closed.
+        target.lock()?;
+        let old_length = target.metadata()?.len();
+        let draft = &mut self.draft.file;
+        let new_length = draft.metadata()?.len();
+        // What needs new room on the disk goes first, so that a full disk spares the old contents.
+        if let Err(error) = copy_range(draft, &mut target, old_length..new_length) {
+            target.set_len(old_length)?;
+            return Err(error);
+        }
+        copy_range(draft, &mut target, 0..old_length)?;
+        target.set_len(new_length)?;
         target.sync_all()
     }
 }
 
-/// Gives `draft` the owner and permissions of the file that it will replace.
+fn copy_range(from: &mut File, to: &mut File, range: Range<u64>) -> io::Result<()> {
+    from.seek(SeekFrom::Start(range.start))?;
+    to.seek(SeekFrom::Start(range.start))?;
+    io::copy(&mut from.take(range.end.saturating_sub(range.start)), to)?;
+    Ok(())
+}
+
+/// Gives `draft` the owner, group and permissions of the file that it will replace.
 fn imitate(draft: &File, existing: &Metadata) -> io::Result<()> {
-    let own = draft.metadata()?;
-    if (own.uid(), own.gid()) != (existing.uid(), existing.gid()) {
-        fchown(draft, Some(existing.uid()), Some(existing.gid()))?;
-    }
+    // Only root can give a file away, and only a group's members can give it to that group. Writing
+    // in place would keep both, but could leave half a file, which is worse than a new owner.
+    let _ = fchown(draft, None, Some(existing.gid()));
+    let _ = fchown(draft, Some(existing.uid()), None);
     draft.set_permissions(existing.permissions())
 }
 

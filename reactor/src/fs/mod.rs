@@ -11,19 +11,15 @@
 //! # Ok::<(), rondel_reactor::Error>(())
 //! ```
 
-mod draft;
+pub(crate) mod draft;
 mod order;
-mod read;
+pub(crate) mod read;
 #[cfg(target_os = "linux")]
-mod splice;
-mod version;
+pub(crate) mod splice;
+pub(crate) mod version;
 mod write;
 
-pub use draft::discard_drafts;
-pub use read::{CheckedRange, FileRange, read_stream};
-#[cfg(target_os = "linux")]
-pub use splice::Splice;
-pub use version::Version;
+pub use read::{FileRange, read_stream};
 pub use write::{append, save, write};
 
 use crate::pool::{Admission, Lane, submit};

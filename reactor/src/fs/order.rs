@@ -4,7 +4,7 @@
 //! the pool's queue and one descriptor.
 
 use super::Operation;
-use crate::pool::offload_transfer;
+use crate::plumbing::offload_transfer;
 use crate::{Error, ErrorKind, Promise, Resolver, Result};
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};

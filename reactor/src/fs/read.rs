@@ -1,8 +1,11 @@
 //! Reading a file as a stream.
 
-use super::{Operation, Version};
+use super::Operation;
+use super::version::Version;
 use crate::Result;
-use crate::pool::{Admission, offload_transfer};
+use crate::budget::descriptors::{Permit, Use};
+use crate::plumbing::offload_transfer;
+use crate::pool::Admission;
 use crate::stream::{Reader, Writer, file_pipe};
 use bytes::Bytes;
 use rustix::buffer::spare_capacity;
@@ -29,8 +32,16 @@ thread_local! {
 pub fn read_stream(path: impl AsRef<Path>) -> Reader {
     let operation = Operation::new("read", path);
     let (writer, reader) = file_pipe();
+    let permit = match Permit::ask(Use::Work) {
+        Ok(permit) => Some(Arc::new(permit)),
+        Err(error) => return Reader::failed(operation.explain(error)),
+    };
     operation.begin(|path| File::open(path)).then(|file| match file {
-        Ok(file) => Transfer::start(operation, Arc::new(file), None, None, writer),
+        Ok(file) => {
+            let source =
+                Source { file: Arc::new(file), range: None, version: None, _permit: permit };
+            Transfer::start(operation, source, writer);
+        }
         Err(error) => writer.fail(error),
     });
     reader
@@ -51,7 +62,7 @@ impl FileRange {
     /// Reads it as fast as the stream is read. The stream fails if the file ends early.
     #[track_caller]
     pub fn stream(self) -> Reader {
-        CheckedRange { part: self, version: None }.stream()
+        CheckedRange::from(self).stream()
     }
 }
 
@@ -63,6 +74,14 @@ pub struct CheckedRange {
     /// If the file no longer has this version when the last piece has been read, the transfer fails
     /// without that piece. `None` skips the check.
     pub version: Option<Version>,
+    /// The file's place in the budget of descriptors, which is held for as long as it is read.
+    pub permit: Option<Arc<Permit>>,
+}
+
+impl From<FileRange> for CheckedRange {
+    fn from(part: FileRange) -> Self {
+        Self { part, version: None, permit: None }
+    }
 }
 
 impl CheckedRange {
@@ -71,35 +90,35 @@ impl CheckedRange {
     pub fn stream(self) -> Reader {
         let FileRange { file, path, range } = self.part;
         let (writer, reader) = file_pipe();
-        Transfer::start(Operation::new("read", path), file, Some(range), self.version, writer);
+        let source =
+            Source { file, range: Some(range), version: self.version, _permit: self.permit };
+        Transfer::start(Operation::new("read", path), source, writer);
         reader
     }
 }
 
-struct Transfer {
-    operation: Operation,
+struct Source {
     file: Arc<File>,
     /// What is left to read; `None` for all that the file gives.
     range: Option<Range<u64>>,
     version: Option<Version>,
+    _permit: Option<Arc<Permit>>,
+}
+
+struct Transfer {
+    operation: Operation,
+    source: Source,
     writer: Writer,
     siblings: Rc<()>,
 }
 
 impl Transfer {
-    fn start(
-        operation: Operation,
-        file: Arc<File>,
-        range: Option<Range<u64>>,
-        version: Option<Version>,
-        writer: Writer,
-    ) {
-        Self { operation, file, range, version, writer, siblings: TRANSFERS.with(Rc::clone) }
-            .go_on();
+    fn start(operation: Operation, source: Source, writer: Writer) {
+        Self { operation, source, writer, siblings: TRANSFERS.with(Rc::clone) }.go_on();
     }
 
     fn go_on(self) {
-        if self.range.as_ref().is_some_and(Range::is_empty) {
+        if self.source.range.as_ref().is_some_and(Range::is_empty) {
             return self.finish(Ok(()));
         }
         self.writer.clone().notify_when_wanted(|| self.step());
@@ -110,7 +129,8 @@ impl Transfer {
             return self.finish(Ok(()));
         }
         let most = (ALL_CHUNKS / Rc::strong_count(&self.siblings) as u64).clamp(CHUNK / 8, CHUNK);
-        let (file, range, version) = (self.file.clone(), self.range.clone(), self.version);
+        let (file, range, version) =
+            (self.source.file.clone(), self.source.range.clone(), self.source.version);
         let chunk = self.operation.run(Admission::Always, move |path| {
             let chunk = read_chunk(&file, range.clone(), most)?;
             let is_last = range.is_some_and(|range| range.start + chunk.len() as u64 == range.end);
@@ -122,7 +142,7 @@ impl Transfer {
         chunk.then(move |chunk| match chunk {
             Ok(chunk) if chunk.is_empty() => self.finish(Ok(())),
             Ok(chunk) => {
-                if let Some(range) = &mut self.range {
+                if let Some(range) = &mut self.source.range {
                     range.start += chunk.len() as u64;
                 }
                 self.writer.write(chunk);
@@ -135,7 +155,7 @@ impl Transfer {
     fn finish(self, result: Result<()>) {
         self.writer.finish(result);
         // Closing a file that was deleted meanwhile frees its blocks, so it is work for the pool.
-        if let Some(file) = Arc::into_inner(self.file) {
+        if let Some(file) = Arc::into_inner(self.source.file) {
             offload_transfer(move || {
                 drop(file);
                 Ok(())

@@ -1,9 +1,11 @@
 //! Sending a file without copying it. The pool moves its pages into a pipe, and the loop moves them
 //! on to the socket, so that neither touches what is the other's.
 
-use super::{CheckedRange, FileRange, Operation, Version};
+use super::read::CheckedRange;
+use super::{FileRange, Operation};
 use crate::Result;
-use crate::net::Socket;
+use crate::budget::descriptors::{Permit, Use};
+use crate::plumbing::Socket;
 use crate::pool::Admission;
 use rustix::io::retry_on_intr;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
@@ -23,15 +25,19 @@ static PIPES: AtomicUsize = AtomicUsize::new(0);
 struct Pipe {
     exit: OwnedFd,
     entrance: OwnedFd,
+    _permits: [Permit; 2],
 }
 
 impl Pipe {
     fn open() -> Option<Self> {
-        let (exit, entrance) =
-            (PIPES.load(Relaxed) < PIPE_LIMIT).then(|| pipe_with(PipeFlags::CLOEXEC))?.ok()?;
+        if PIPES.load(Relaxed) >= PIPE_LIMIT {
+            return None;
+        }
+        let _permits = [Permit::ask(Use::Pipe).ok()?, Permit::count()];
+        let (exit, entrance) = pipe_with(PipeFlags::CLOEXEC).ok()?;
         fcntl_setpipe_size(&entrance, PIPE_SIZE).ok()?;
         PIPES.fetch_add(1, Relaxed);
-        Some(Self { exit, entrance })
+        Some(Self { exit, entrance, _permits })
     }
 }
 
@@ -41,36 +47,33 @@ impl Drop for Pipe {
     }
 }
 
-/// Part of a file on its way to a socket, for a [`Watcher`](crate::net::Watcher).
+/// Part of a file on its way to a socket, for a [`Watcher`](crate::plumbing::Watcher).
 pub struct Splice {
     /// What has not been put in the pipe.
-    rest: FileRange,
-    version: Option<Version>,
+    rest: Box<CheckedRange>,
     pipe: Arc<Pipe>,
     in_pipe: usize,
     /// The outcome of the job that is filling the pipe, if there is one.
     filling: Option<Rc<Cell<Option<Result<usize>>>>>,
 }
 
+opaque_debug!(Splice);
+
 impl Splice {
     /// Gives the range back if `socket` has TLS, or there is no pipe to spare;
     /// [`CheckedRange::stream`] can then read it.
     pub fn new(range: Box<CheckedRange>, socket: &Socket) -> Result<Self, Box<CheckedRange>> {
-        match socket.is_plain().then(Pipe::open).flatten() {
-            Some(pipe) => Ok(Self {
-                rest: range.part,
-                version: range.version,
-                pipe: Arc::new(pipe),
-                in_pipe: 0,
-                filling: None,
-            }),
-            None => Err(range),
+        if socket.is_plain()
+            && let Some(pipe) = Pipe::open()
+        {
+            return Ok(Self { rest: range, pipe: Arc::new(pipe), in_pipe: 0, filling: None });
         }
+        Err(range)
     }
 
     /// Whether all of the range has been sent.
     pub fn is_done(&self) -> bool {
-        self.in_pipe == 0 && self.rest.range.is_empty()
+        self.in_pipe == 0 && self.rest.part.range.is_empty()
     }
 
     /// Whether it is the socket, rather than the disk, that is being waited for.
@@ -85,8 +88,9 @@ impl Splice {
     /// the socket has failed.
     pub fn send(&mut self, socket: &mut Socket) -> Result<usize> {
         if let Some(filled) = self.filling.as_ref().and_then(|outcome| outcome.take()) {
-            (self.filling, self.in_pipe) = (None, filled?);
-            self.rest.range.start += self.in_pipe as u64;
+            self.filling = None;
+            self.in_pipe = filled?;
+            self.rest.part.range.start += self.in_pipe as u64;
         }
         let sent = socket.splice_from(&self.pipe.exit, self.in_pipe);
         let sent = sent.map_err(|error| crate::Error::of_kind(crate::ErrorKind::Closed, error))?;
@@ -98,8 +102,8 @@ impl Splice {
     }
 
     fn fill(&mut self, socket: &Socket) {
-        let (FileRange { file, path, range }, pipe) = (self.rest.clone(), self.pipe.clone());
-        let version = self.version;
+        let (FileRange { file, path, range }, pipe) = (self.rest.part.clone(), self.pipe.clone());
+        let version = self.rest.version;
         let filled = Operation::new("read", path).run(Admission::Always, move |path| {
             let (mut offset, length) =
                 (range.start, (range.end - range.start).min(PIPE_SIZE as u64));

@@ -3,10 +3,11 @@
 use super::Operation;
 use super::draft::{Drafts, Replacement};
 use super::order::{self, Pace};
+use crate::budget::descriptors::{Permit, Use};
 use crate::origin::{Kind, Origin};
 use crate::pool::Admission;
 use crate::stream::Reader;
-use crate::{Promise, Result, spawn};
+use crate::{Promise, Result};
 use bytes::Bytes;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek, Write};
@@ -26,8 +27,11 @@ pub fn write(path: impl AsRef<Path>, contents: impl Into<Bytes>) -> Promise<()> 
 /// the stream fails, whatever was at `path` stays as it was. Once the promise resolves, the file
 /// is synced to the disk.
 ///
-/// A file keeps its owner and permissions. If another could not take its place, as when it is
-/// mounted by itself or belongs to another user, the complete contents are copied into it instead.
+/// A file keeps its permissions, and its owner if the process may give it back. If another could
+/// not take its place, as when it is mounted by itself, the complete contents are copied into it
+/// instead. A reader can see that copy half done, and a crash can leave it so.
+///
+/// It is ordered among other changes to the path as [`append`] is.
 #[track_caller]
 pub fn save(path: impl AsRef<Path>, stream: impl Into<Reader>) -> Promise<u64> {
     let (operation, stream) = (Operation::new("write", path), stream.into());
@@ -36,8 +40,10 @@ pub fn save(path: impl AsRef<Path>, stream: impl Into<Reader>) -> Promise<u64> {
     if stream.is_complete() {
         return write_whole(operation, Pace::Slow, open, &stream);
     }
-    let output = operation.begin(open);
-    spawn(copy(operation, output, stream))
+    match Permit::ask(Use::Work) {
+        Ok(for_folder) => write_stream(operation, open, stream, vec![for_folder]),
+        Err(error) => Promise::ready(Err(operation.explain(error))),
+    }
 }
 
 /// Writes text, bytes or a stream to the end of a file, which is created if need be, and gives the
@@ -51,11 +57,22 @@ pub fn append(path: impl AsRef<Path>, stream: impl Into<Reader>) -> Promise<u64>
     if stream.is_complete() {
         return write_whole(operation, Pace::Quick, Output::appending, &stream);
     }
+    write_stream(operation, Output::appending, stream, Vec::new())
+}
+
+#[track_caller]
+fn write_stream(
+    operation: Operation,
+    open: impl FnOnce(&Path) -> io::Result<Output> + Send + 'static,
+    stream: Reader,
+    mut permits: Vec<Permit>,
+) -> Promise<u64> {
     let (promise, resolver) = Promise::pending();
     let origin = Origin::here(Kind::Task);
     order::stream(&operation.path.clone(), move |turn| {
         origin.spawn(async move {
-            let output = operation.run(Admission::Always, Output::appending);
+            permits.push(Permit::count());
+            let output = operation.run(Admission::Always, open);
             if stream.is_of_file() {
                 resolver.settle(copy(operation, output, stream).await);
                 turn.end();

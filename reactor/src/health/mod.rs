@@ -17,14 +17,14 @@
 //! ```
 
 mod beacon;
-mod histogram;
+pub(crate) mod histogram;
 pub(crate) mod meter;
-mod recent;
+pub(crate) mod recent;
 mod stall;
 mod watchdog;
 
-pub use histogram::{Buckets, Counter, Histogram};
-pub use recent::{Quantiles, Recent};
+pub use histogram::Buckets;
+pub use recent::Quantiles;
 pub use stall::{CallbackTime, OngoingStall, Stall};
 
 use crate::event_loop::Loop;
@@ -32,6 +32,7 @@ use crate::origin::{Kind, Label, Origin};
 use crate::time::{nanos, real_nanos};
 use crate::{Outcome, lock};
 use beacon::Beacon;
+use histogram::{Counter, Histogram};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -125,6 +126,8 @@ pub struct Snapshot {
 /// Reads a loop's health from any thread, even while the loop is stuck. Reading resets nothing.
 #[derive(Clone)]
 pub struct Health(Arc<Shared>);
+
+opaque_debug!(Health);
 
 #[derive(Default)]
 struct Shared {

@@ -24,6 +24,8 @@ pub struct Recent {
     filed: Mutex<(Windows, [u64; QUICK])>,
 }
 
+opaque_debug!(Recent);
+
 impl Default for Recent {
     fn default() -> Self {
         Self {

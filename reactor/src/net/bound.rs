@@ -15,6 +15,8 @@ pub struct Bound {
     pub(super) security: Security,
 }
 
+opaque_debug!(Bound);
+
 /// What accepted connections speak.
 #[derive(Clone, Default)]
 pub(super) struct Security {

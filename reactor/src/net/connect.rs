@@ -1,4 +1,7 @@
+//! Making connections.
+
 use super::{Readiness, Socket, Stream, Watcher, ip_literal};
+use crate::budget::descriptors::{Permit, Use};
 use crate::origin::{Kind, Origin};
 use crate::{Error, ErrorKind, Promise, Resolver, Result, Timer, set_timeout};
 use std::cell::{Cell, RefCell};
@@ -41,6 +44,8 @@ pub struct Connector {
     #[cfg(feature = "dns")]
     resolver: crate::dns::Resolver,
 }
+
+opaque_debug!(Connector);
 
 impl Default for Connector {
     fn default() -> Self {
@@ -88,6 +93,9 @@ impl Connector {
             let advice = format!("cannot connect to {address:?}: expected host:port");
             return Promise::ready(Err(Error::new(advice)));
         };
+        if let Err(error) = Permit::ask(Use::Work) {
+            return Promise::ready(Err(error.context(format_args!("cannot connect to {address}"))));
+        }
         let (promise, resolver) = Promise::pending();
         let race = Rc::new(Race {
             origin: Origin::here(Kind::Io),
@@ -149,7 +157,9 @@ impl Race {
         if self.resolver.borrow().is_none() {
             return;
         }
-        self.head_start.take().inspect(|timer| timer.clear());
+        if let Some(timer) = self.head_start.take() {
+            timer.clear();
+        }
         let Some(address) = self.untried.borrow_mut().pop_front() else {
             let all_failed = self.attempts.borrow().iter().all(Option::is_none);
             if let Some(error) = last_failure.filter(|_| all_failed) {

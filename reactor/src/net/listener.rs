@@ -1,3 +1,5 @@
+//! Accepting connections.
+
 use super::bound::{BACKLOG, Security, tcp_address};
 use super::{Bound, Socket, Stream};
 use crate::callback::recurring::Recurring;
@@ -62,6 +64,7 @@ impl Bound {
             security: self.security,
             open: RefCell::default(),
             callback: Recurring::new(Box::new(move |incoming| callback(incoming).into_result())),
+            on_exhausted: RefCell::default(),
             paused: Cell::new(false),
             retrying: Cell::new(false),
             quiet_until: Cell::default(),
@@ -79,6 +82,8 @@ pub struct Incoming {
     #[cfg_attr(not(feature = "tls"), expect(dead_code))]
     security: Security,
 }
+
+opaque_debug!(Incoming);
 
 impl Incoming {
     /// Both ends of a connection that has no address, for tests.
@@ -122,6 +127,8 @@ impl Incoming {
 #[derive(Clone)]
 pub struct Listener(Rc<Acceptor>);
 
+opaque_debug!(Listener);
+
 impl Listener {
     /// The TCP address, with the port that the system chose if 0 was asked for.
     pub fn local_addr(&self) -> Result<SocketAddr> {
@@ -143,11 +150,20 @@ impl Listener {
         }
     }
 
+    /// Runs `callback` each time that a connection cannot be accepted for lack of descriptors, so
+    /// that it can free some.
+    pub fn on_exhausted(&self, callback: impl Fn() + 'static) {
+        self.0.on_exhausted.replace(Some(Rc::new(callback)));
+    }
+
     /// Accepts now, paused or not, the connections that wait in the backlog. Closing the last
     /// descriptor of a listening socket would reset them. Inside the listener's own callback this does nothing.
     pub fn accept_waiting(&self) {
         let acceptor = &self.0;
-        for _ in (0..BACKLOG).take_while(|_| !acceptor.callback.is_running()) {
+        if acceptor.callback.is_running() {
+            return;
+        }
+        for _ in 0..BACKLOG {
             let Some(Ok(incoming)) = acceptor.accept() else { return };
             acceptor.hand_over(incoming);
         }
@@ -205,6 +221,7 @@ struct Acceptor {
     security: Security,
     open: RefCell<Option<(Registration, Accepting)>>,
     callback: Recurring<dyn FnMut(Incoming) -> Result<()>>,
+    on_exhausted: RefCell<Option<Rc<dyn Fn()>>>,
     paused: Cell<bool>,
     retrying: Cell<bool>,
     quiet_until: Cell<Time>,
@@ -229,6 +246,10 @@ impl Acceptor {
         if Time::recent() >= self.quiet_until.get() {
             self.quiet_until.set(Time::recent() + LOG_INTERVAL);
             log::warn(format_args!("cannot accept connections, and will keep trying: {error}"));
+        }
+        let on_exhausted = self.on_exhausted.borrow().clone();
+        if let Some(on_exhausted) = on_exhausted {
+            self.origin.call(|| on_exhausted());
         }
         if !self.retrying.replace(true) {
             let retry = move || {

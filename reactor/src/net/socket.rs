@@ -1,6 +1,9 @@
+//! A stream socket on the loop, with or without TLS.
+
+use super::raw::RawSocket;
 #[cfg(feature = "tls")]
 use super::tls::Tls;
-use super::wire::Wire;
+use crate::budget::descriptors::Permit;
 use crate::event_loop::poller::{Readiness, Registration, SocketWaker, Watcher};
 use std::cell::Cell;
 use std::io::{self, IoSlice};
@@ -28,10 +31,13 @@ pub fn with_read_buffer<R>(borrower: impl FnOnce(&mut [u8]) -> R) -> R {
 /// [readable](Self::is_readable) must [wake](SocketWaker::wake) itself to go on.
 pub struct Socket {
     registration: Registration,
-    wire: Wire,
+    raw: RawSocket,
     #[cfg(feature = "tls")]
     tls: Option<Box<Tls>>,
+    _permit: Permit,
 }
+
+opaque_debug!(Socket);
 
 impl Socket {
     /// One that `is_connected` starts as writable. Poll is asked about that only once a write has had
@@ -44,59 +50,77 @@ impl Socket {
     ) -> io::Result<Self> {
         Ok(Self {
             registration: Registration::new(fd.as_fd(), !is_connected, watcher, tag)?,
-            wire: Wire {
+            raw: RawSocket {
                 socket: fd.into(),
                 state: Readiness { writable: is_connected, ..Readiness::default() },
             },
             #[cfg(feature = "tls")]
             tls: None,
+            _permit: Permit::count(),
         })
     }
 
     /// Gives the socket to another watcher, which is then told how it stands.
     pub fn hand_to(&self, watcher: Rc<dyn Watcher>, tag: u32) -> io::Result<()> {
-        self.registration.hand_to(self.wire.socket.as_fd(), watcher, tag)
+        self.registration.hand_to(self.raw.socket.as_fd(), watcher, tag)
     }
 
     /// Takes in what the socket's [`Watcher`] was told.
     #[inline]
     pub fn update(&mut self, news: Readiness) {
-        self.wire.state.add(news);
+        self.raw.state.add(news);
         // Reading is what moves a handshake on, even when that has only to write.
         #[cfg(feature = "tls")]
         if let Some(Tls { session, .. }) = self.tls.as_deref() {
-            self.wire.state.readable |=
+            self.raw.state.readable |=
                 news.writable && session.is_handshaking() && session.wants_write();
         }
     }
 
     /// Makes the next read and write ask the system, whatever poll has said so far.
     pub fn assume_ready(&mut self) {
-        (self.wire.state.readable, self.wire.state.writable) = (true, true);
+        self.raw.state.readable = true;
+        self.raw.state.writable = true;
     }
 
     /// Whether a read might give something.
     #[inline]
     pub fn is_readable(&self) -> bool {
-        self.wire.state.readable
+        self.raw.state.readable
     }
 
     /// Whether a write might take something.
     #[inline]
     pub fn is_writable(&self) -> bool {
-        self.wire.state.writable
+        self.raw.state.writable
     }
 
     /// Whether the peer has sent its FIN. What it sent before may be unread.
     #[inline]
     pub fn peer_finished(&self) -> bool {
-        self.wire.state.read_closed
+        self.raw.state.read_closed
     }
 
     /// Whether the connection was reset or has otherwise failed.
     #[inline]
     pub fn has_failed(&self) -> bool {
-        self.wire.state.failed
+        self.raw.state.failed
+    }
+
+    /// Asks the system whether the peer has sent FIN or a reset since poll last spoke. That costs a
+    /// system call, and is for a loop that has been busy for a long time.
+    #[cold]
+    pub fn refresh_peer_state(&mut self) {
+        self.raw.refresh_peer_state();
+    }
+
+    /// The memory that it holds for output that the peer has not taken.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        cfg_select! {
+            feature = "tls" => self.tls.as_ref().map_or(0, |tls| tls.owed()),
+            _ => 0,
+        }
     }
 
     /// Whether bytes go to the peer as they are, with no TLS.
@@ -131,7 +155,7 @@ impl Socket {
         if !self.is_plain() {
             return self.read_tls(buffer);
         }
-        self.wire.read(buffer)
+        self.raw.read(buffer)
     }
 
     /// As [`read`](Self::read), into the spare capacity of `buffer`, which saves a copy.
@@ -139,7 +163,7 @@ impl Socket {
     /// # Panics
     /// Unless the socket [is plain](Self::is_plain).
     pub fn read_onto(&mut self, buffer: &mut Vec<u8>) -> io::Result<Option<usize>> {
-        self.plain_wire().read_onto(buffer)
+        self.plain().read_onto(buffer)
     }
 
     /// Writes once, and returns how many bytes were taken. The next write must begin with those
@@ -149,15 +173,15 @@ impl Socket {
     pub fn write(&mut self, slices: &[IoSlice<'_>], is_last: bool) -> io::Result<usize> {
         let count = match self {
             #[cfg(feature = "tls")]
-            Self { tls: Some(tls), wire, .. } => tls.write(wire, slices, is_last)?,
-            Self { wire, .. } => wire.write(slices, is_last)?,
+            Self { tls: Some(tls), raw, .. } => tls.write(raw, slices, is_last)?,
+            Self { raw, .. } => raw.write(slices, is_last)?,
         };
         self.watch_if_full().map(|()| count)
     }
 
     #[cfg(target_os = "linux")]
     pub(crate) fn splice_from(&mut self, pipe: &OwnedFd, length: usize) -> io::Result<usize> {
-        let count = self.plain_wire().splice_from(pipe, length)?;
+        let count = self.plain().splice_from(pipe, length)?;
         self.watch_if_full().map(|()| count)
     }
 
@@ -166,27 +190,27 @@ impl Socket {
         if self.is_writable() {
             Ok(())
         } else {
-            self.registration.hear_both(self.wire.socket.as_fd())
+            self.registration.hear_both(self.raw.socket.as_fd())
         }
     }
 
-    fn plain_wire(&mut self) -> &mut Wire {
+    fn plain(&mut self) -> &mut RawSocket {
         assert!(self.is_plain(), "this would bypass the socket's TLS");
-        &mut self.wire
+        &mut self.raw
     }
 
     /// Sends FIN. The socket can still be read.
     pub fn finish_writing(&mut self) -> io::Result<()> {
         #[cfg(feature = "tls")]
         self.finish_tls()?;
-        self.wire.socket.shutdown(Shutdown::Write)
+        self.raw.socket.shutdown(Shutdown::Write)
     }
 
     /// Closes the connection with a reset, which the peer cannot take for a clean end.
     pub fn reset(mut self) {
-        self.wire.state.writable = false;
+        self.raw.state.writable = false;
         // If this fails the connection is already gone.
-        let _ = self.wire.socket.set_linger(Some(Duration::ZERO));
+        let _ = self.raw.socket.set_linger(Some(Duration::ZERO));
     }
 
     /// The means to run this socket's watcher again.
@@ -201,7 +225,7 @@ impl Socket {
     }
 
     pub(super) fn options(&self) -> &socket2::Socket {
-        &self.wire.socket
+        &self.raw.socket
     }
 }
 
@@ -220,15 +244,17 @@ impl Socket {
 
     #[inline(never)]
     fn read_tls(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
-        let result = self.tls.as_mut().map_or(Ok(None), |tls| tls.read(&mut self.wire, buffer));
-        let is_plain = |error: &io::Error| error.kind() == io::ErrorKind::Unsupported;
-        self.tls.take_if(|_| result.as_ref().is_err_and(is_plain));
+        let result = self.tls.as_mut().map_or(Ok(None), |tls| tls.read(&mut self.raw, buffer));
+        if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Unsupported) {
+            // The peer speaks no TLS, so it can be told that only in the clear.
+            self.tls = None;
+        }
         // A handshake writes as it is read.
         self.watch_if_full().and(result)
     }
 
     fn finish_tls(&mut self) -> io::Result<()> {
-        self.tls.as_mut().map_or(Ok(()), |tls| tls.finish(&mut self.wire))
+        self.tls.as_mut().map_or(Ok(()), |tls| tls.finish(&mut self.raw))
     }
 }
 

@@ -28,9 +28,13 @@ pub struct Stream {
     pub connection: Connection,
 }
 
+opaque_debug!(Stream);
+
 /// A handle to a [`Stream`]'s socket. Dropping it changes nothing.
 #[derive(Clone)]
 pub struct Connection(Rc<Driver>);
+
+opaque_debug!(Connection);
 
 type OnError = Box<dyn FnOnce(&Error) -> Result<()>>;
 

@@ -1,6 +1,6 @@
 //! rustls between a socket and its user.
 
-use super::wire::{Wire, length};
+use super::raw::{RawSocket, length};
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 
 /// More than the largest record, of which part may be left from the last read.
@@ -26,24 +26,28 @@ impl Tls {
         Self { session, owed: 0, has_heard: false, is_ending: false, has_ended: false }
     }
 
-    pub fn read(&mut self, wire: &mut Wire, buffer: &mut [u8]) -> io::Result<Option<usize>> {
+    pub fn owed(&self) -> usize {
+        self.owed
+    }
+
+    pub fn read(&mut self, raw: &mut RawSocket, buffer: &mut [u8]) -> io::Result<Option<usize>> {
         if self.has_ended {
             return Ok(Some(0));
         }
         assert!(buffer.len() > RECORD_ROOM, "reading TLS takes the buffer of `with_read_buffer`");
         let was_handshaking = self.session.is_handshaking();
-        let plain = match wire.read(&mut buffer[RECORD_ROOM..])? {
+        let plain = match raw.read(&mut buffer[RECORD_ROOM..])? {
             None => Ok(0),
             Some(0) => return Err(cut_short()),
             Some(count) => self.decrypt(buffer, RECORD_ROOM + count),
         };
-        wire.state.writable |= was_handshaking;
+        raw.state.writable |= was_handshaking;
         // Tickets can share a write with the answer, and a write under way counts its own progress.
         let is_for_a_write = plain.as_ref().is_ok_and(|&plain| plain > 0 || self.owed > 0);
-        let flushed = if is_for_a_write { Ok(0) } else { self.flush(wire) };
+        let flushed = if is_for_a_write { Ok(0) } else { self.flush(raw) };
         let (plain, _) = (plain?, flushed?);
-        wire.state.readable |= self.has_ended;
-        wire.state.read_closed |= self.has_ended;
+        raw.state.readable |= self.has_ended;
+        raw.state.read_closed |= self.has_ended;
         Ok((plain > 0 || self.has_ended).then_some(plain))
     }
 
@@ -70,13 +74,13 @@ impl Tls {
     #[inline(never)]
     pub fn write(
         &mut self,
-        wire: &mut Wire,
+        raw: &mut RawSocket,
         slices: &[IoSlice<'_>],
         is_last: bool,
     ) -> io::Result<usize> {
         if self.session.is_handshaking() {
-            self.flush(wire)?;
-            wire.state.writable = false;
+            self.flush(raw)?;
+            raw.state.writable = false;
             return Ok(0);
         }
         if self.owed == 0 {
@@ -85,7 +89,7 @@ impl Tls {
                 self.end();
             }
         }
-        let sent = self.flush(wire)?;
+        let sent = self.flush(raw)?;
         let taken = match self.session.wants_write() {
             true => sent.min(self.owed.saturating_sub(1)),
             false => self.owed,
@@ -95,10 +99,10 @@ impl Tls {
     }
 
     /// Tells the peer that nothing is missing, if the socket can take that now.
-    pub fn finish(&mut self, wire: &mut Wire) -> io::Result<()> {
+    pub fn finish(&mut self, raw: &mut RawSocket) -> io::Result<()> {
         if self.owed == 0 && !self.session.is_handshaking() {
             self.end();
-            self.flush(wire)?;
+            self.flush(raw)?;
         }
         Ok(())
     }
@@ -108,10 +112,10 @@ impl Tls {
         self.is_ending = true;
     }
 
-    fn flush(&mut self, wire: &mut Wire) -> io::Result<usize> {
+    fn flush(&mut self, raw: &mut RawSocket) -> io::Result<usize> {
         let mut sent = 0;
-        while self.session.wants_write() && wire.state.writable {
-            sent += self.session.write_tls(&mut Sending(wire, self.is_ending))?;
+        while self.session.wants_write() && raw.state.writable {
+            sent += self.session.write_tls(&mut Sending(raw, self.is_ending))?;
         }
         Ok(sent)
     }
@@ -121,8 +125,8 @@ fn cut_short() -> io::Error {
     io::Error::new(ErrorKind::UnexpectedEof, "the peer closed without ending its TLS session")
 }
 
-/// A wire, and whether FIN will follow.
-struct Sending<'a>(&'a mut Wire, bool);
+/// A socket, and whether FIN will follow.
+struct Sending<'a>(&'a mut RawSocket, bool);
 
 impl Write for Sending<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

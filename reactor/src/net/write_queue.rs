@@ -1,4 +1,7 @@
+//! Output that waits for its socket.
+
 use super::Socket;
+use crate::budget::memory::cost_of;
 use bytes::{Buf, Bytes};
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -11,11 +14,15 @@ const SLICES_PER_WRITE: usize = 64;
 /// are, so that a batch takes one write.
 #[derive(Default)]
 pub struct WriteQueue {
-    sealed: VecDeque<Bytes>,
+    /// Each with what it cost when it was added.
+    sealed: VecDeque<(Bytes, usize)>,
     sealed_length: usize,
+    sealed_cost: usize,
     tail: Vec<u8>,
     tail_sent: usize,
 }
+
+opaque_debug!(WriteQueue);
 
 impl WriteQueue {
     /// The buffer at the end of the queue, to be appended to.
@@ -32,27 +39,31 @@ impl WriteQueue {
         }
     }
 
-    /// Adds a chunk that is also wanted elsewhere, and returns how many bytes were copied.
-    pub fn push_shared(&mut self, chunk: &Bytes) -> usize {
+    /// Adds a chunk that is also wanted elsewhere.
+    pub fn push_shared(&mut self, chunk: &Bytes) {
         if chunk.len() >= COPY_LIMIT || (self.is_empty() && !chunk.is_empty()) {
             self.push_uncopied(chunk.clone());
-            return 0;
+        } else {
+            self.tail.extend_from_slice(chunk);
         }
-        self.tail.extend_from_slice(chunk);
-        chunk.len()
     }
 
     fn push_uncopied(&mut self, chunk: Bytes) {
         self.seal_tail();
+        self.seal(chunk);
+    }
+
+    fn seal(&mut self, chunk: Bytes) {
+        let cost = cost_of(&chunk);
         self.sealed_length += chunk.len();
-        self.sealed.push_back(chunk);
+        self.sealed_cost += cost;
+        self.sealed.push_back((chunk, cost));
     }
 
     fn seal_tail(&mut self) {
         let unsent = &self.tail[self.tail_sent..];
         if !unsent.is_empty() {
-            self.sealed_length += unsent.len();
-            self.sealed.push_back(Bytes::copy_from_slice(unsent));
+            self.seal(Bytes::copy_from_slice(unsent));
         }
         self.tail.clear();
         self.tail_sent = 0;
@@ -70,6 +81,18 @@ impl WriteQueue {
     #[inline]
     pub fn len(&self) -> usize {
         self.sealed_length + self.tail.len() - self.tail_sent
+    }
+
+    /// The memory that only this queue holds.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        self.sealed_cost + self.tail.capacity()
+    }
+
+    /// Takes all that waits, for a caller that has no socket.
+    pub fn take_all(&mut self) -> Vec<u8> {
+        self.seal_tail();
+        std::mem::take(self).sealed.into_iter().flat_map(|(chunk, _)| chunk).collect()
     }
 
     /// Whether everything has been sent.
@@ -99,7 +122,7 @@ impl WriteQueue {
     fn flush_chunks(&mut self, socket: &mut Socket, is_last: bool) -> io::Result<()> {
         while !self.is_empty() && socket.is_writable() {
             let sent = match self.sealed.front() {
-                Some(only) if only.len() == self.len() => {
+                Some((only, _)) if only.len() == self.len() => {
                     socket.write(&[IoSlice::new(only)], is_last)?
                 }
                 _ => self.write_chunks(socket, is_last)?,
@@ -113,20 +136,25 @@ impl WriteQueue {
     fn write_chunks(&self, socket: &mut Socket, is_last: bool) -> io::Result<usize> {
         let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
         let pieces =
-            self.sealed.iter().map(|chunk| &chunk[..]).chain([&self.tail[self.tail_sent..]]);
-        let count =
-            slices.iter_mut().zip(pieces).map(|(to, from)| *to = IoSlice::new(from)).count();
+            self.sealed.iter().map(|(chunk, _)| &chunk[..]).chain([&self.tail[self.tail_sent..]]);
+        let mut count = 0;
+        for (slice, piece) in slices.iter_mut().zip(pieces) {
+            *slice = IoSlice::new(piece);
+            count += 1;
+        }
         socket.write(&slices[..count], is_last && count > self.sealed.len())
     }
 
     fn advance(&mut self, mut sent: usize) {
-        while let Some(chunk) = self.sealed.front_mut() {
+        while let Some((chunk, cost)) = self.sealed.front_mut() {
             let taken = sent.min(chunk.len());
             chunk.advance(taken);
-            (sent, self.sealed_length) = (sent - taken, self.sealed_length - taken);
+            sent -= taken;
+            self.sealed_length -= taken;
             if !chunk.is_empty() {
                 return;
             }
+            self.sealed_cost -= *cost;
             self.sealed.pop_front();
         }
         self.tail_sent += sent;

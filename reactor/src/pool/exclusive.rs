@@ -1,5 +1,8 @@
-use super::workers::{Work, Workers};
+//! A value that one pool job at a time may use.
+
+use super::workers::{Waiting, Work, Workers};
 use super::{Admission, Assignment, Lane, Pool, enqueue};
+use crate::event_loop::Loop;
 use crate::time::real_nanos;
 use crate::{Error, Promise, Result, lock};
 use std::collections::VecDeque;
@@ -24,10 +27,11 @@ pub struct Exclusive<T> {
     line: Arc<Mutex<Line>>,
 }
 
+opaque_debug!(Exclusive<T>);
+
 #[derive(Default)]
-struct Line {
-    /// Each with the time at which it came.
-    jobs: VecDeque<(u64, Box<dyn Work>)>,
+pub(super) struct Line {
+    pub jobs: VecDeque<Waiting>,
     has_turn: bool,
 }
 
@@ -44,18 +48,19 @@ impl<T: Send + 'static> Exclusive<T> {
         job: impl FnOnce(&mut T) -> Result<R> + Send + 'static,
     ) -> Promise<R> {
         let workers = match Pool::current() {
-            Ok(pool) => pool.0.0.clone(),
+            Ok(pool) => pool.workers().clone(),
             Err(error) => return Promise::ready(Err(error)),
         };
         let value = self.value.clone();
         let (promise, work) = Assignment::of(move || job(&mut lock(&value)));
+        Loop::with(|this| this.pool.lines.borrow_mut().add(&self.line));
         let mut line = lock(&self.line);
         if line.jobs.len() >= workers.queue_limit {
             drop(line);
             work.reject(workers.refusal(Lane::Exclusive));
             return promise;
         }
-        line.jobs.push_back((real_nanos(), work));
+        line.jobs.push_back(Waiting { id: 0, since: real_nanos(), work });
         if !std::mem::replace(&mut line.has_turn, true) {
             drop(line);
             let turn = Turn { line: self.line.clone(), workers };
@@ -79,10 +84,13 @@ struct Turn {
 
 impl Work for Turn {
     fn run(self: Box<Self>) {
-        let (_, job) = lock(&self.line).jobs.pop_front().expect("a line with a turn has a job");
-        job.run_caught();
+        // The line is empty if its jobs have been cancelled since it took this turn.
+        let job = lock(&self.line).jobs.pop_front();
+        if let Some(job) = job {
+            job.work.run_caught();
+        }
         let mut line = lock(&self.line);
-        let next = line.jobs.front().map(|&(since, _)| since);
+        let next = line.jobs.front().map(|job| job.since);
         line.has_turn = next.is_some();
         drop(line);
         // This worker looks at the queue next, so none needs waking.
@@ -93,6 +101,6 @@ impl Work for Turn {
 
     fn reject(self: Box<Self>, error: Error) {
         let Line { jobs, .. } = std::mem::take(&mut *lock(&self.line));
-        jobs.into_iter().for_each(|(_, job)| job.reject(Error::new(error.to_string())));
+        jobs.into_iter().for_each(|job| job.work.reject(Error::new(error.to_string())));
     }
 }

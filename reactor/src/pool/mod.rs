@@ -5,6 +5,8 @@
 //! thread. Besides those, DNS and compression may each use half as many, and each [`Exclusive`] one.
 
 mod exclusive;
+pub(crate) mod transfers;
+pub(crate) mod waiting;
 mod workers;
 
 pub use exclusive::Exclusive;
@@ -12,10 +14,11 @@ pub(crate) use workers::Lane;
 
 use crate::callback::panics;
 use crate::event_loop::Loop;
+use crate::event_loop::remote::Mailbox;
 use crate::health::Buckets;
 use crate::origin::{Kind, Origin};
 use crate::{Error, ErrorKind, Promise, Result, Settler};
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 use workers::{Work, Workers};
@@ -59,6 +62,8 @@ impl JobKind {
 /// ```
 #[derive(Clone)]
 pub struct Pool(Arc<Owner>);
+
+opaque_debug!(Pool);
 
 /// The threads end when the last `Pool` that names them is dropped.
 struct Owner(Arc<Workers>);
@@ -121,17 +126,21 @@ impl Pool {
 
     /// The pool's size: how many threads files and [`offload`] jobs share.
     pub fn threads(&self) -> usize {
-        self.0.0.size
+        self.workers().size
     }
 
     /// The figures for one kind of job.
     pub fn stats(&self, kind: JobKind) -> JobStats {
-        self.0.0.stats(kind)
+        self.workers().stats(kind)
     }
 
     /// How long the oldest waiting job of this kind has waited.
     pub fn longest_wait(&self, kind: JobKind) -> Duration {
-        self.0.0.longest_wait(kind)
+        self.workers().longest_wait(kind)
+    }
+
+    fn workers(&self) -> &Arc<Workers> {
+        &self.0.0
     }
 
     fn from_environment() -> Result<Self, String> {
@@ -148,6 +157,7 @@ impl Pool {
 #[derive(Default)]
 pub(crate) struct Link {
     pool: OnceCell<Pool>,
+    lines: RefCell<waiting::Lines>,
     unannounced: Cell<usize>,
 }
 
@@ -166,7 +176,7 @@ impl Link {
         if self.unannounced.take() > 0
             && let Some(pool) = self.pool.get()
         {
-            pool.0.0.recruit();
+            pool.workers().recruit();
         }
     }
 }
@@ -174,13 +184,16 @@ impl Link {
 /// A job that was given to the pool.
 pub struct Job(Option<(Pool, Lane, u64)>);
 
+opaque_debug!(Job);
+
 impl Job {
     /// Takes the job out of the queue, and returns whether it was still there. If so, its promise
     /// fails with [`ErrorKind::Cancelled`]. A job that has begun runs to its end.
     pub fn cancel(self) -> bool {
-        let work = self.0.and_then(|(pool, lane, id)| pool.0.0.remove(lane, id));
-        let cancelled = || Error::of_kind(ErrorKind::Cancelled, "the job was cancelled");
-        work.map(|work| work.reject(cancelled())).is_some()
+        let Some((pool, lane, id)) = self.0 else { return false };
+        let Some(work) = pool.workers().remove(lane, id) else { return false };
+        work.reject(Error::of_kind(ErrorKind::Cancelled, "the job was cancelled"));
+        true
     }
 }
 
@@ -208,6 +221,10 @@ impl<T: Send + 'static, F: FnOnce() -> Result<T> + Send> Work for Assignment<F, 
 
     fn reject(self: Box<Self>, error: Error) {
         self.settler.settle(Err(error.at(self.origin.site)));
+    }
+
+    fn origin_on(&self, mailbox: &Arc<Mailbox>) -> Option<Origin> {
+        self.settler.reports_to(mailbox).then_some(self.origin)
     }
 }
 
@@ -243,7 +260,7 @@ fn enqueue(lane: Lane, admission: Admission, work: Box<dyn Work>) -> Option<u64>
             panics::install_hook();
         }
 
-        let id = pool.0.0.push(lane, admission, crate::time::real_nanos(), work)?;
+        let id = pool.workers().push(lane, admission, crate::time::real_nanos(), work)?;
         link.unannounced.update(|count| count + 1);
         if link.unannounced.get() >= BATCH || !this.is_running() {
             link.announce_jobs();
@@ -283,32 +300,4 @@ pub(crate) fn submit_cancellable<T: Send + 'static>(
 ) -> (Promise<T>, Job) {
     let (promise, id) = submit(lane, Admission::Bounded, job);
     (promise, Job(Pool::current().ok().zip(id).map(|(pool, id)| (pool, lane, id))))
-}
-
-/// Runs one step of a transfer as a file job. It waits its turn and is never refused, so the
-/// caller must bound how many it has outstanding: one for each open transfer, say.
-#[track_caller]
-pub fn offload_transfer<T: Send + 'static>(
-    job: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Promise<T> {
-    submit(Lane::File, Admission::Always, job).0
-}
-
-/// Runs one step of compressing or decompressing, apart from all other work. It is never refused,
-/// so a caller that can do without it should look at the [backlog](compression_backlog) first.
-#[track_caller]
-pub fn offload_compression<T: Send + 'static>(
-    job: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Promise<T> {
-    submit(Lane::Compression, Admission::Always, job).0
-}
-
-/// How many jobs of [`offload_compression`] wait for a thread.
-pub fn compression_backlog() -> usize {
-    Loop::with(|this| this.pool.pool.get().map_or(0, |pool| pool.0.0.waiting(Lane::Compression)))
-}
-
-/// How many results other threads still owe this thread's loop: jobs and remote promises.
-pub fn outstanding() -> usize {
-    Loop::with(|this| this.remotes.promised())
 }

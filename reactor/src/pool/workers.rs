@@ -1,8 +1,10 @@
 //! The pool's queues and threads.
 
 use super::{Admission, JobKind, JobStats};
+use crate::event_loop::remote::Mailbox;
 use crate::event_loop::threads;
-use crate::health::Histogram;
+use crate::origin::Origin;
+use crate::plumbing::Histogram;
 use crate::time::real_nanos;
 use crate::{Error, ErrorKind, lock};
 use std::collections::VecDeque;
@@ -44,16 +46,21 @@ pub(super) trait Work: Send {
     fn run(self: Box<Self>);
     fn reject(self: Box<Self>, error: Error);
 
+    /// Where it was submitted, if that was on the loop that has this mailbox.
+    fn origin_on(&self, _mailbox: &Arc<Mailbox>) -> Option<Origin> {
+        None
+    }
+
     /// Only a result's destructor can panic here, if its loop has ended and cannot hear of it.
     fn run_caught(self: Box<Self>) {
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.run()));
     }
 }
 
-struct Waiting {
-    id: u64,
-    since: u64,
-    work: Box<dyn Work>,
+pub(super) struct Waiting {
+    pub id: u64,
+    pub since: u64,
+    pub work: Box<dyn Work>,
 }
 
 #[derive(Default)]
@@ -75,6 +82,8 @@ struct State {
     totals: [Totals; JobKind::ALL.len()],
     last_served: usize,
     last_id: u64,
+    /// Until this time, the newest of users' jobs goes first.
+    newest_first_until: u64,
     threads: usize,
     idle: usize,
     /// A worker is on its way. It recruits the next one itself, so a batch costs the loop one wake.
@@ -196,7 +205,7 @@ impl Workers {
             if let Some(lane) = self.next_lane(&state) {
                 let (index, kind) = (lane as usize, lane.kind() as usize);
                 state.last_served = index;
-                let job = state.lanes[index].queue.pop_front().expect("the lane has a job");
+                let job = state.take_job(lane, now).expect("the lane has a job");
                 state.lanes[index].running += 1;
                 state.totals[kind].wait.record(now.saturating_sub(job.since));
                 self.recruit_and_unlock(state);
@@ -232,6 +241,18 @@ impl Workers {
         self.wake.notify_all();
     }
 
+    pub fn with_user_queue(&self, visit: impl FnOnce(&mut VecDeque<Waiting>)) {
+        visit(&mut lock(&self.state).lanes[Lane::User as usize].queue);
+    }
+
+    pub fn serve_newest_first_until(&self, time: u64) {
+        lock(&self.state).newest_first_until = time;
+    }
+
+    pub fn serves_newest_first(&self) -> bool {
+        real_nanos() < lock(&self.state).newest_first_until
+    }
+
     pub fn waiting(&self, lane: Lane) -> usize {
         lock(&self.state).lanes[lane as usize].queue.len()
     }
@@ -256,6 +277,18 @@ impl Workers {
 }
 
 impl State {
+    fn take_job(&mut self, lane: Lane, now: u64) -> Option<Waiting> {
+        let queue = &mut self.lanes[lane as usize].queue;
+        if lane != Lane::User || now >= self.newest_first_until {
+            return queue.pop_front();
+        }
+        let newest = queue.pop_back();
+        if queue.is_empty() {
+            self.newest_first_until = 0;
+        }
+        newest
+    }
+
     fn lanes_of(&self, kind: JobKind) -> impl Iterator<Item = &Jobs> {
         let lanes = Lane::ALL.into_iter().filter(move |lane| lane.kind() == kind);
         lanes.map(|lane| &self.lanes[lane as usize])

@@ -3,7 +3,7 @@
 mod combine;
 mod task;
 
-pub use task::spawn;
+pub use task::{AbortHandle, Shielded, shield, spawn};
 pub(crate) use task::{TaskKey, Tasks, give_way};
 
 use crate::callback::{report_later, thunk::Thunk};
@@ -35,12 +35,18 @@ use std::task::{Context, Poll, Waker};
 /// ```
 pub struct Promise<T>(Rc<Shared<T>>);
 
+opaque_debug!(Promise<T>);
+
 /// Settles a [`Promise`] on the loop's thread. Dropping it unsettled rejects the promise.
 pub struct Resolver<T: 'static>(Option<Rc<Shared<T>>>);
+
+opaque_debug!(Resolver<T>);
 
 struct Shared<T> {
     /// Where the promise was made, until it has a callback; then the callback's.
     origin: Cell<Origin>,
+    /// The task that will settle it; the default key if there is none.
+    task: Cell<TaskKey>,
     state: RefCell<State<T>>,
 }
 
@@ -188,7 +194,11 @@ pub(crate) fn unsettled() -> Error {
 
 impl<T> Shared<T> {
     fn new(origin: Origin, result: Option<Result<T>>) -> Rc<Self> {
-        Rc::new(Self { origin: origin.into(), state: RefCell::new(State { result, waiter: None }) })
+        Rc::new(Self {
+            origin: origin.into(),
+            task: Cell::default(),
+            state: RefCell::new(State { result, waiter: None }),
+        })
     }
 
     fn is_settled(&self) -> bool {

@@ -12,6 +12,8 @@ use std::task::Poll;
 #[derive(Clone)]
 pub struct Flow(Rc<State>);
 
+opaque_debug!(Flow);
+
 type OnData = dyn FnMut(Bytes, &Flow) -> Result<()>;
 type OnEnd = Box<dyn FnOnce(Result<()>) -> Result<()>>;
 

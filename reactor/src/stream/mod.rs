@@ -18,6 +18,7 @@
 //! # Ok::<(), rondel_reactor::Error>(())
 //! ```
 
+mod chunks;
 mod flow;
 mod reader;
 mod writer;
@@ -28,9 +29,8 @@ pub use writer::Writer;
 
 use crate::Error;
 use crate::callback::Callback;
-use bytes::Bytes;
+use chunks::Chunks;
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::rc::Rc;
 
 /// With this much unread, `write` asks the writer to wait.
@@ -57,8 +57,7 @@ type Notify = Box<dyn FnOnce()>;
 
 #[derive(Default)]
 struct State {
-    chunks: VecDeque<Bytes>,
-    buffered: usize,
+    chunks: Chunks,
     /// The writer has ended or failed.
     finished: bool,
     failure: Option<Error>,

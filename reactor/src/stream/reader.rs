@@ -1,3 +1,6 @@
+//! The reading end of a stream.
+
+use super::chunks::Chunks;
 use super::{Flow, Pipe, Writer, close, pipe};
 use crate::origin::{Kind, Origin};
 use crate::{Error, ErrorKind, Outcome, Promise, Result};
@@ -8,6 +11,8 @@ use std::task::{Poll, ready};
 
 /// The reading end of a stream. Dropping it tells the writer to stop.
 pub struct Reader(Rc<Pipe>);
+
+opaque_debug!(Reader);
 
 impl Reader {
     pub(super) fn new(pipe: Rc<Pipe>) -> Self {
@@ -102,10 +107,10 @@ impl Reader {
     pub fn take_ready(&self, limit: usize) -> impl Iterator<Item = Bytes> {
         let mut taken = 0;
         std::iter::from_fn(move || {
-            let has_more = taken < limit && self.0.borrow().buffered > 0;
-            let Some(Poll::Ready(Ok(Some(chunk)))) = has_more.then(|| self.try_read()) else {
+            if taken >= limit || self.buffered() == 0 {
                 return None;
-            };
+            }
+            let Poll::Ready(Ok(Some(chunk))) = self.try_read() else { return None };
             taken += chunk.len();
             Some(chunk)
         })
@@ -127,8 +132,22 @@ impl Reader {
 
     /// For those who implement a sink: takes the next chunk, or the end, if it has come.
     pub fn try_read(&self) -> Poll<Result<Option<Bytes>>> {
+        self.take(Chunks::pop)
+    }
+
+    /// As [`try_read`](Self::try_read), but small chunks that are waiting may come as one.
+    pub fn try_read_joined(&self) -> Poll<Result<Option<Bytes>>> {
+        self.take(Chunks::pop_joined)
+    }
+
+    /// How many bytes have come and have not been read.
+    pub fn buffered(&self) -> usize {
+        self.0.borrow().chunks.len()
+    }
+
+    fn take(&self, pop: impl FnOnce(&mut Chunks) -> Option<Bytes>) -> Poll<Result<Option<Bytes>>> {
         let mut state = self.0.borrow_mut();
-        let Some(chunk) = state.chunks.pop_front() else {
+        let Some(chunk) = pop(&mut state.chunks) else {
             if let Some(failure) = state.failure.take() {
                 // Asking again must not look like a clean end.
                 state.failure = Some(Error::of_kind(ErrorKind::Closed, "the stream has failed"));
@@ -136,8 +155,7 @@ impl Reader {
             }
             return if state.finished { Poll::Ready(Ok(None)) } else { Poll::Pending };
         };
-        state.buffered -= chunk.len();
-        if state.buffered == 0 {
+        if state.chunks.len() == 0 {
             let waiting = std::mem::take(&mut state.waiting_writers);
             drop(state);
             waiting.into_iter().for_each(|notify| notify());
@@ -150,12 +168,14 @@ impl Reader {
     /// replaces any earlier one.
     pub fn notify_when_ready(&self, notify: impl FnOnce() + 'static) {
         let mut state = self.0.borrow_mut();
-        if state.chunks.is_empty() && !state.finished {
+        if state.chunks.len() == 0 && !state.finished {
             let replaced = state.waiting_reader.replace(Box::new(notify));
             let source = state.idle_source.take();
             drop(state);
             drop(replaced);
-            source.into_iter().for_each(|notify| notify());
+            if let Some(produce) = source {
+                produce();
+            }
         } else {
             drop(state);
             notify();
@@ -183,8 +203,7 @@ impl Drop for Reader {
     fn drop(&mut self) {
         close(&self.0, |state| {
             state.reader_gone = true;
-            state.chunks = Default::default();
-            state.buffered = 0;
+            state.chunks.clear();
         });
     }
 }

@@ -1,3 +1,5 @@
+//! The writing end of a stream.
+
 use super::{HIGH_WATER, Pipe, close};
 use crate::callback::Callback;
 use crate::origin::{Kind, Origin};
@@ -13,6 +15,8 @@ use std::rc::Rc;
 /// due, the stream fails, so that the reader cannot take a part for the whole.
 #[derive(Clone)]
 pub struct Writer(Rc<End>);
+
+opaque_debug!(Writer);
 
 struct End {
     pipe: Rc<Pipe>,
@@ -44,13 +48,14 @@ impl Writer {
         }
         let mut reader = None;
         if !chunk.is_empty() {
-            state.buffered += chunk.len();
-            state.chunks.push_back(chunk);
+            state.chunks.push(chunk);
             reader = state.waiting_reader.take();
         }
-        let has_room = state.buffered < HIGH_WATER;
+        let has_room = state.chunks.len() < HIGH_WATER;
         drop(state);
-        reader.into_iter().for_each(|notify| notify());
+        if let Some(notify) = reader {
+            notify();
+        }
         if !has_room {
             self.owe_drain();
         }
@@ -84,7 +89,12 @@ impl Writer {
 
     /// How many bytes the reader has yet to take.
     pub fn buffered(&self) -> usize {
-        self.0.pipe.borrow().buffered
+        self.0.pipe.borrow().chunks.len()
+    }
+
+    /// How many bytes the reader has taken so far.
+    pub fn consumed(&self) -> u64 {
+        self.0.pipe.borrow().chunks.taken()
     }
 
     /// Runs `callback` whenever it is time to write: once at the start, and again each time that
@@ -107,7 +117,10 @@ impl Writer {
 
     fn owe_drain(&self) {
         let drain = self.0.pipe.borrow().on_drain.clone();
-        let Some(drain) = drain.filter(|drain| !drain.due.replace(true)) else { return };
+        let Some(drain) = drain else { return };
+        if drain.due.replace(true) {
+            return;
+        }
         let writer = self.clone();
         self.notify_when_ready(move || {
             drain.origin.queue_immediate(move || writer.run_drain(&drain));
@@ -168,7 +181,10 @@ impl Writer {
 impl End {
     fn finish(&self, failure: impl FnOnce() -> Option<Error>) {
         if !self.pipe.borrow().is_closed() {
-            close(&self.pipe, |state| (state.finished, state.failure) = (true, failure()));
+            close(&self.pipe, |state| {
+                state.finished = true;
+                state.failure = failure();
+            });
         }
     }
 }

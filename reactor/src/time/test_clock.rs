@@ -50,6 +50,8 @@ pub(crate) fn skip(duration: Duration) {
 /// ```
 pub struct TestClock(PhantomData<*const ()>);
 
+opaque_debug!(TestClock);
+
 impl TestClock {
     /// Stops the clock.
     ///

@@ -1,5 +1,6 @@
 use crate::*;
-use rondel_reactor::origin::{Context, Kind, Label, Origin, route_errors};
+use rondel_reactor::origin::{Context, Kind, Label, Origin};
+use rondel_reactor::plumbing::route_errors;
 use rondel_reactor::*;
 
 fn fail<T>(why: &str) -> Result<T> {
@@ -60,7 +61,7 @@ fn an_error_that_nobody_takes_is_reported() {
 
 #[test]
 fn a_service_goes_on_after_an_error() {
-    let _service = net::Service::start();
+    let _service = plumbing::Service::start();
     set_immediate(|| {
         set_immediate(|| note("alive"));
         fail::<()>("logged")
@@ -147,7 +148,7 @@ fn a_panicking_destructor_of_an_unwanted_result_is_an_error_like_any_other() {
 
 #[test]
 fn a_service_goes_on_after_a_panic_in_on_error() {
-    let _service = net::Service::start();
+    let _service = plumbing::Service::start();
     on_error(|_, _| panic!("in on_error"));
     set_immediate(|| {
         set_immediate(|| note("alive"));

@@ -126,6 +126,7 @@ fn writes_appends_and_copied_files_keep_their_order_and_an_open_stream_holds_up_
     let [source, path] = ["source", "target"].map(|name| folder.path().join(name));
     let large = "x".repeat(1_000_000);
     std::fs::write(&source, &large)?;
+    fs::save(&path, fs::read_stream(&source));
     for number in 0..20 {
         fs::write(&path, format!("{number} "));
     }
@@ -155,7 +156,7 @@ fn an_unfinished_save_leaves_no_draft_when_the_program_or_its_thread_ends() -> R
     std::thread::scope(|scope| scope.spawn(begin_saving).join().unwrap());
     assert_eq!(count(), 0);
     begin_saving();
-    fs::discard_drafts();
+    plumbing::discard_drafts();
     assert_eq!(count(), 0);
     Ok(())
 }

@@ -105,11 +105,11 @@ fn compression_holds_up_neither_files_nor_user_jobs() -> Result<()> {
     Pool::new(4, 8)?.install()?;
     let gates = [(); 20].map(|()| {
         let (release, released) = mpsc::channel::<()>();
-        rondel_reactor::pool::offload_compression(move || Ok(released.recv().is_ok()));
+        plumbing::offload_compression(move || Ok(released.recv().is_ok()));
         release
     });
     fs::stat("/").join(offload(|| Ok(()))).wait()?;
-    assert!(rondel_reactor::pool::compression_backlog() >= gates.len() - 2);
+    assert!(plumbing::compression_backlog() >= gates.len() - 2);
     Ok(())
 }
 

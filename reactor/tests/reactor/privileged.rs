@@ -37,13 +37,15 @@ fn a_file_that_is_mounted_by_itself_can_be_replaced() {
 
 #[test]
 #[ignore = "needs root on Linux"]
-fn a_replaced_file_keeps_its_owner_whoever_writes_it() -> Result<()> {
+fn a_replaced_file_keeps_its_owner_unless_that_would_risk_half_a_file() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("file");
     std::fs::write(&path, "old")?;
     chown(&path, Some(1234), Some(1234))?;
     std::fs::set_permissions(&path, PermissionsExt::from_mode(0o666))?;
-    for (user, folder_mode) in [(0, 0o755), (NOBODY, 0o777), (NOBODY, 0o755)] {
+    for (user, folder_mode, owner) in
+        [(0, 0o755, 1234), (NOBODY, 0o755, 1234), (NOBODY, 0o777, NOBODY)]
+    {
         std::fs::set_permissions(&folder, PermissionsExt::from_mode(folder_mode))?;
         let (target, contents) = (path.clone(), format!("{user} {folder_mode}"));
         let expected = contents.clone();
@@ -55,7 +57,7 @@ fn a_replaced_file_keeps_its_owner_whoever_writes_it() -> Result<()> {
         };
         std::thread::spawn(write).join().unwrap()?;
         assert_eq!(std::fs::read_to_string(&path)?, expected);
-        assert_eq!((path.metadata()?.uid(), path.metadata()?.gid()), (1234, 1234));
+        assert_eq!((path.metadata()?.uid(), path.metadata()?.mode() & 0o777), (owner, 0o666));
         assert_eq!(std::fs::read_dir(&folder)?.count(), 1);
     }
     Ok(())

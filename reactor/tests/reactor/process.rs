@@ -92,7 +92,7 @@ fn the_watchdog_names_a_callback_that_never_returns() {
 #[test]
 fn a_log_that_nobody_reads_drops_and_counts_lines() {
     let mut command = in_child(|| {
-        let _service = net::Service::start();
+        let _service = plumbing::Service::start();
         for _ in 0..5000 {
             set_immediate(|| -> () { panic!("{}", "x".repeat(1000)) });
         }

@@ -142,8 +142,8 @@ fn a_clean_close_drops_the_error_callback() {
 fn sockets_past_a_phases_budget_are_served_in_later_turns() {
     struct Slow(std::cell::Cell<u32>);
 
-    impl net::Watcher for Slow {
-        fn ready(self: std::rc::Rc<Self>, _: u32, _: net::Readiness) {
+    impl rondel_reactor::plumbing::Watcher for Slow {
+        fn ready(self: std::rc::Rc<Self>, _: u32, _: rondel_reactor::plumbing::Readiness) {
             std::thread::sleep(ms(8));
             self.0.update(|served| served + 1);
         }
@@ -155,8 +155,9 @@ fn sockets_past_a_phases_budget_are_served_in_later_turns() {
 
     let slow = std::rc::Rc::new(Slow(0.into()));
     // The other end is dropped, which is news for each.
-    let watch = |(ours, _): (net::Incoming, _)| ours.watch(slow.clone(), 0).unwrap();
-    let _sockets = [(); 10].map(|()| watch(net::Incoming::pair().unwrap()));
+    let watch =
+        |(ours, _): (rondel_reactor::plumbing::Incoming, _)| ours.watch(slow.clone(), 0).unwrap();
+    let _sockets = [(); 10].map(|()| watch(rondel_reactor::plumbing::Incoming::pair().unwrap()));
     run_nowait().unwrap();
     assert!(slow.0.get() <= 2);
     (0..9).for_each(|_| _ = run_nowait().unwrap());

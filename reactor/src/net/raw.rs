@@ -2,6 +2,7 @@
 
 use crate::event_loop::poller::Readiness;
 use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send, sendmsg};
 use std::io::{self, IoSlice};
@@ -13,12 +14,12 @@ const SEND_FLAGS: [SendFlags; 2] =
 #[cfg(not(target_os = "linux"))]
 const SEND_FLAGS: [SendFlags; 2] = [SendFlags::empty(); 2];
 
-pub(super) struct Wire {
+pub(super) struct RawSocket {
     pub socket: socket2::Socket,
     pub state: Readiness,
 }
 
-impl Wire {
+impl RawSocket {
     #[inline(always)]
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
         self.receive(buffer.len(), |socket| Ok(recv(socket, &mut *buffer, RecvFlags::empty())?.0))
@@ -58,6 +59,19 @@ impl Wire {
         };
         self.state.writable = count == Some(length(slices));
         Ok(count.unwrap_or(0))
+    }
+
+    pub fn refresh_peer_state(&mut self) {
+        let finished = cfg_select! {
+            target_os = "linux" => PollFlags::RDHUP,
+            _ => PollFlags::HUP,
+        };
+        let mut asked = [PollFd::new(&self.socket, finished)];
+        if poll(&mut asked, Some(&Timespec::default())) == Ok(1) {
+            self.state.read_closed = true;
+            self.state.readable = true;
+            self.state.failed |= asked[0].revents().contains(PollFlags::ERR);
+        }
     }
 
     /// Moves up to `length` bytes from a pipe that has them, and returns how many.
