@@ -5,7 +5,7 @@ use crate::net::Bound;
 use crate::pool::Pool;
 use crate::shutdown::Reachable;
 use crate::signal::{Signal, on_first_signal};
-use crate::{App, Error, Remote, Result, Server, fs, lock, shut_down, state};
+use crate::{App, Error, Remote, Result, Server, lock, shut_down, state};
 use std::sync::{Arc, Mutex};
 
 /// Runs this thread's loop until nothing keeps it alive, then drops the [`State`](crate::State)s.
@@ -36,7 +36,7 @@ fn run_until_signal() -> Result<()> {
 fn run_loop() -> Result<()> {
     let _reachable = Reachable::begin();
     let result = rondel_reactor::run();
-    fs::discard_drafts();
+    rondel_reactor::plumbing::discard_drafts();
     result
 }
 

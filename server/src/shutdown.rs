@@ -1,8 +1,9 @@
 //! A graceful shutdown of a loop, from its own thread or from any other.
 
 use crate::errand::Errand;
-use crate::{Limits, Remote, Server, health, lock, pool, set_immediate, set_timeout};
-use rondel_reactor::{Hook, is_running, log, net, on_prepare, stop};
+use crate::{Limits, Remote, Server, health, lock, set_immediate, set_timeout};
+use rondel_reactor::plumbing::is_running;
+use rondel_reactor::{Hook, log, on_prepare, stop};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Mutex;
@@ -95,10 +96,10 @@ fn shut_down_this_loop() {
         set_immediate(move || set_immediate(move || late.set(true)));
         servers.iter().for_each(Server::cut_at_deadline);
     });
-    let service = net::Service::start();
+    let service = rondel_reactor::plumbing::Service::start();
     let hook = on_prepare(move |hook| {
         let _until_the_loop_stops = &service;
-        let jobs = pool::outstanding() + Errand::unfinished();
+        let jobs = rondel_reactor::plumbing::outstanding() + Errand::unfinished();
         if is_late.get() || (open.get() == 0 && jobs == 0) {
             if jobs > 0 {
                 log::warn(format_args!(

@@ -3,7 +3,7 @@ use crate::{Promise, Result};
 use std::any::Any;
 use std::cell::RefCell;
 
-use rondel_reactor::drop_contained;
+use rondel_reactor::plumbing::drop_contained;
 use std::marker::PhantomData;
 use std::rc::Rc;
 

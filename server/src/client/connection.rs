@@ -3,10 +3,10 @@
 use super::call::Call;
 use super::exchange::{End, Exchange};
 use super::pool::Place;
-use crate::net::{Readiness, Socket, Watcher, WriteQueue, with_read_buffer};
 use crate::time::Time;
 use crate::{Result, Timer, set_timeout};
 use rondel_reactor::origin::{Kind, Origin};
+use rondel_reactor::plumbing::{Readiness, Socket, Watcher, WriteQueue, with_read_buffer};
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;

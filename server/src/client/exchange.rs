@@ -8,9 +8,9 @@ use crate::codec::{
 };
 use crate::input::coding::Coding;
 use crate::message::{Headers, read_data_directly, write_chunk, write_end};
-use crate::net::{Socket, WriteQueue, with_read_buffer};
 use crate::stream::Reader;
 use crate::{Error, Result};
+use rondel_reactor::plumbing::{Socket, WriteQueue, with_read_buffer};
 use std::io;
 use std::rc::Rc;
 use std::task::Poll;

@@ -3,9 +3,9 @@
 use super::Settings;
 use super::call::Call;
 use super::connection::Connection;
-use crate::net::Socket;
 use crate::{Error, ErrorKind, Promise, next_tick};
 use foldhash::HashMap;
+use rondel_reactor::plumbing::Socket;
 use rustls::ClientConnection;
 use rustls::pki_types::ServerName;
 use std::cell::{Cell, RefCell};

@@ -10,6 +10,7 @@ use crate::routing::normalize_escapes;
 use crate::stream::Reader;
 use crate::{Body, Error, Reply, Request, Response, Result};
 use percent_encoding::percent_decode_str;
+use std::ops::Range;
 use std::rc::Rc;
 use url::{Position, Url};
 
@@ -220,13 +221,32 @@ impl Mapping {
 
     /// The value of a header for the client, if that differs from the upstream's.
     fn rewrite(&self, name: &str, value: &[u8]) -> Option<Vec<u8>> {
-        let url_start = match name {
-            "location" | "content-location" => 0,
-            "refresh" => value.iter().position(|&byte| byte == b'=')? + 1,
+        let url = match name {
+            "location" | "content-location" => 0..value.len(),
+            "refresh" => url_in_refresh(value)?,
             _ => return None,
         };
-        let (before, url) = value.split_at(url_start);
-        Some([before, self.public_path(url)?.as_bytes()].concat())
+        let path = self.public_path(&value[url.clone()])?;
+        Some([&value[..url.start], path.as_bytes(), &value[url.end..]].concat())
+    }
+}
+
+/// Browsers take the URL after the delay with or without `url=`, and with or without quotes.
+fn url_in_refresh(value: &[u8]) -> Option<Range<usize>> {
+    let delay_end = value.iter().position(|byte| b";, ".contains(byte))?;
+    let mut rest = value[delay_end + 1..].trim_ascii_start();
+    if let Some((name, after)) = rest.split_at_checked(3)
+        && name.eq_ignore_ascii_case(b"url")
+    {
+        rest = after.trim_ascii_start().strip_prefix(b"=")?.trim_ascii_start();
+    }
+    let start = value.len() - rest.len();
+    match rest {
+        [quote @ (b'"' | b'\''), quoted @ ..] => {
+            let length = quoted.iter().position(|byte| byte == quote).unwrap_or(quoted.len());
+            Some(start + 1..start + 1 + length)
+        }
+        _ => Some(start..value.len()),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Whose certificates a client believes.
 
-use crate::pool::offload_transfer;
 use crate::{Error, Promise, Result, tls};
+use rondel_reactor::plumbing::offload_transfer;
 use rustls::{ClientConfig, RootCertStore};
 use std::path::Path;
 use std::sync::{Arc, LazyLock, OnceLock};

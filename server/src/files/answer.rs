@@ -5,11 +5,12 @@ use super::batch::Wanted;
 use super::cache::{Contents, Snapshot};
 use super::lookup::{Finding, Found};
 use crate::codec::list;
-use crate::fs::{CheckedRange, FileRange};
+use crate::fs::FileRange;
 use crate::message::Headers;
 use crate::{Error, ErrorKind, Reply, Result};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 use rondel_reactor::log;
+use rondel_reactor::plumbing::CheckedRange;
 use rustix::io::Errno;
 use std::io;
 use std::ops::Range;
@@ -64,7 +65,7 @@ pub(super) fn answer(finding: &Finding, wanted: Wanted) {
         }
         Contents::Disk(file, version) => {
             let part = FileRange { file: file.clone(), path: path.as_path().into(), range };
-            response.send(CheckedRange { part, version: Some(*version) });
+            response.send(CheckedRange { part, permit: None, version: Some(*version) });
         }
     }
 }

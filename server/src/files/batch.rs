@@ -2,9 +2,9 @@
 
 use super::answer::answer;
 use super::lookup::{Lookup, look_up_all};
-use crate::pool::offload_transfer;
 use crate::{Files, Next, Request, Response, set_immediate};
 use rondel_reactor::origin::{Kind, Origin};
+use rondel_reactor::plumbing::offload_transfer;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 

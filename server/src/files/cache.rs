@@ -1,8 +1,8 @@
 //! A file's contents and validators, kept in memory for as long as a fresh stat agrees.
 
-use crate::fs::Version;
 use crate::lock;
 use bytes::Bytes;
+use rondel_reactor::plumbing::Version;
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -2,10 +2,10 @@
 //! them. Any run of such blocks is a valid stream, so a connection needs no compressor of its own.
 
 use super::{Conversion, PIECE};
-use crate::pool::{compression_backlog, offload_compression};
 use crate::stream::Reader;
 use crate::{Result, health};
 use flate2::{Compress, Compression, Crc, FlushCompress};
+use rondel_reactor::plumbing::{compression_backlog, offload_compression};
 use std::cell::RefCell;
 use std::time::Duration;
 

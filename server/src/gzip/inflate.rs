@@ -2,11 +2,11 @@
 
 use super::{Conversion, PIECE};
 use crate::codec::Refusal;
-use crate::pool::offload_compression;
 use crate::stream::Reader;
 use crate::{Error, Promise, Result};
 use bytes::{Buf, Bytes};
 use flate2::{bufread, write};
+use rondel_reactor::plumbing::offload_compression;
 use std::io::{self, Read, Write};
 
 /// A body up to this size, before and after, is decompressed on the loop.
@@ -24,10 +24,16 @@ pub(crate) fn decompress(body: Bytes, limit: u64) -> Promise<Bytes> {
     offload_compression(move || inflate(&body, limit))
 }
 
-fn inflate(body: &[u8], limit: u64) -> Result<Bytes> {
+fn inflate(mut body: &[u8], limit: u64) -> Result<Bytes> {
     let mut content = Vec::new();
-    let mut decoder = bufread::MultiGzDecoder::new(body).take(limit.saturating_add(1));
-    decoder.read_to_end(&mut content).map_err(not_gzip)?;
+    loop {
+        let room = limit.saturating_add(1) - content.len() as u64;
+        let mut member = bufread::GzDecoder::new(&mut body).take(room);
+        member.read_to_end(&mut content).map_err(not_gzip)?;
+        if content.len() as u64 > limit || is_padding(body) {
+            break;
+        }
+    }
     if content.len() as u64 > limit {
         return Err(too_large(limit));
     }
@@ -40,7 +46,7 @@ pub(crate) fn decompress_stream(body: Reader, limit: u64, status: u16) -> Reader
     let not_gzip = move |error| not_gzip(error).into_status(status);
     Conversion::start(body, async move |conversion| {
         let Some(mut input) = conversion.read().await? else { return Ok(()) };
-        let mut decoder = write::MultiGzDecoder::new(Vec::new());
+        let mut decoder = write::GzDecoder::new(Vec::new());
         let mut total = 0;
         loop {
             let step = move || inflate_piece(&mut decoder, &mut input).map(|()| (decoder, input));
@@ -61,17 +67,24 @@ pub(crate) fn decompress_stream(body: Reader, limit: u64, status: u16) -> Reader
 }
 
 /// Takes bytes from the front of `input` until they have given a piece of output.
-fn inflate_piece(
-    decoder: &mut write::MultiGzDecoder<Vec<u8>>,
-    input: &mut Bytes,
-) -> io::Result<()> {
+fn inflate_piece(decoder: &mut write::GzDecoder<Vec<u8>>, input: &mut Bytes) -> io::Result<()> {
     while !input.is_empty() && decoder.get_ref().len() < PIECE {
         match decoder.write(input)? {
-            0 => return Err(io::ErrorKind::WriteZero.into()),
+            0 if is_padding(input) => input.clear(),
+            // One member has ended, and another follows.
+            0 => {
+                decoder.try_finish()?;
+                *decoder = write::GzDecoder::new(std::mem::take(decoder.get_mut()));
+            }
             taken => input.advance(taken),
         }
     }
     decoder.flush()
+}
+
+/// A script may print a line end after its gzip, and a tape format pads with zeros.
+fn is_padding(rest: &[u8]) -> bool {
+    rest.iter().all(|&byte| byte == 0 || byte.is_ascii_whitespace())
 }
 
 fn not_gzip(error: io::Error) -> Error {

@@ -1,6 +1,7 @@
-use crate::fs::{CheckedRange, FileRange};
+use crate::fs::FileRange;
 use crate::stream::Reader;
 use bytes::Bytes;
+use rondel_reactor::plumbing::CheckedRange;
 use std::borrow::Cow;
 
 /// A body up to this size is copied into a reusable buffer, and a buffer up to it is kept.
@@ -132,7 +133,7 @@ body_from! {
     Vec<u8> => Binary, |bytes| Source::Owned(bytes);
     Bytes => Binary, |bytes| Source::Shared(bytes);
     Reader => Binary, |stream| Source::Stream(stream);
-    FileRange => Binary, |part| Source::File(Box::new(CheckedRange { part, version: None }));
+    FileRange => Binary, |part| Source::File(Box::new(part.into()));
     CheckedRange => Binary, |file| Source::File(file.into());
 }
 

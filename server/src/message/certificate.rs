@@ -1,7 +1,7 @@
 //! A TLS client's certificate, from its connection to its requests.
 
 use super::{Exchange, Request};
-use crate::net::Socket;
+use rondel_reactor::plumbing::Socket;
 use rustls::pki_types::CertificateDer;
 
 #[derive(Clone)]

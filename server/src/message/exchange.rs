@@ -4,11 +4,11 @@
 //! client, and the order in which answers are given does not matter.
 
 use super::{Headers, Reply, Switched};
-use crate::net::SocketWaker;
 use crate::stream::Reader;
 use crate::{Error, Result};
-use rondel_reactor::drop_contained;
 use rondel_reactor::origin::Origin;
+use rondel_reactor::plumbing::SocketWaker;
+use rondel_reactor::plumbing::drop_contained;
 use slab::Slab;
 use std::any::Any;
 use std::cell::{Cell, RefCell, RefMut};

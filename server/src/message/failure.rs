@@ -5,7 +5,8 @@ use crate::codec::reason;
 
 use crate::{Error, ErrorKind, Result};
 use rondel_reactor::log;
-use rondel_reactor::origin::{Context, Kind, Label, Origin, route_errors};
+use rondel_reactor::origin::{Context, Kind, Label, Origin};
+use rondel_reactor::plumbing::route_errors;
 use std::panic::Location;
 use std::rc::Rc;
 

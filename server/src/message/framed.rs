@@ -1,9 +1,9 @@
 //! Bodies between a socket and the codec, for the server and the client alike.
 
 use crate::codec::{BodyDecoder, Framing, LAST_CHUNK, encode_chunk_size};
-use crate::net::{Socket, WriteQueue};
 use crate::{Error, Result};
 use bytes::Bytes;
+use rondel_reactor::plumbing::{Socket, WriteQueue};
 use std::io;
 
 /// Less than this is better read along with whatever follows it.

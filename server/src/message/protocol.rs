@@ -2,8 +2,8 @@
 
 use crate::Limits;
 use crate::metrics::{Ending, LoopStats};
-use crate::net::Socket;
 use crate::time::Time;
+use rondel_reactor::plumbing::Socket;
 
 /// What one connection has added to its service's count of buffered bytes.
 #[derive(Default)]

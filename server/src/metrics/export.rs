@@ -2,7 +2,8 @@
 
 use super::text::{Labels, Page};
 use super::{Ending, Fleet, Limit, LoopStats, RouteStats};
-use crate::health::{Counter, OngoingStall, Phase, Place, Snapshot};
+use crate::health::{OngoingStall, Phase, Place, Snapshot};
+use rondel_reactor::plumbing::Counter;
 
 use crate::pool::{JobKind, JobStats, Pool};
 use std::sync::Arc;

@@ -1,10 +1,11 @@
 //! What one loop's servers count. Only that loop writes; any thread reads.
 
 use crate::codec::Method;
-use crate::health::{Counter, Health, Histogram, Recent};
+use crate::health::Health;
 use crate::lock;
 use crate::pool::Pool;
 use foldhash::HashMap;
+use rondel_reactor::plumbing::{Counter, Histogram, Recent};
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};

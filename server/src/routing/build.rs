@@ -81,7 +81,7 @@ impl Builder<'_> {
         if let Some(route) = router.fallback {
             let endpoint = self.endpoint(route, "", &middleware);
             self.guard(&format!("{prefix}/{{*rest}}"), &endpoint);
-            self.fallbacks.push((prefix.into(), Shape::of(prefix), endpoint));
+            self.fallbacks.push((prefix.into(), Shape::of(prefix).up_to_last_fixed(), endpoint));
         }
         Ok(())
     }
@@ -188,14 +188,20 @@ impl Builder<'_> {
     fn uniform_resource(&self, pattern: &str, endpoint: &Rc<Endpoint>) -> Resource {
         let shape = Shape::of(pattern);
         let mut guards = Vec::new();
+        let mut guards_of_slashes = Vec::new();
         let mut is_contested = false;
         if pattern.contains('{') {
             // A parameter is one name, so `/users/{id}` need not fear being taken for `/users/me`.
             let is_catch_all = pattern.contains("{*");
-            let concerns = |guard: &&Rc<Guard>| {
-                (is_catch_all || guard.is_router()) && guard.shape.may_outrank(&shape)
-            };
-            guards.extend(self.guards.iter().filter(concerns).cloned());
+            for guard in &self.guards {
+                if is_catch_all || guard.is_router() {
+                    if guard.shape.may_outrank(&shape) {
+                        guards.push(guard.clone());
+                    }
+                } else if guard.shape.up_to_last_fixed().may_outrank(&shape) {
+                    guards_of_slashes.push(guard.clone());
+                }
+            }
             is_contested = !guards.is_empty()
                 || self.fallbacks.iter().any(|(_, fallback, _)| fallback.may_outrank(&shape));
         }
@@ -203,7 +209,8 @@ impl Builder<'_> {
             by_method: std::array::from_fn(|_| endpoint.clone()),
             by_name: Vec::new(),
             has_options_route: false,
-            rank: shape.rank,
+            rank: shape.up_to_last_fixed().rank,
+            guards_of_slashes,
             guards,
             is_contested,
         }

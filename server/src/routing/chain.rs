@@ -63,6 +63,26 @@ impl Endpoint {
         Self { middleware: all, ..self.clone() }
     }
 
+    /// The same, behind the middleware of the route that a preflight asks about. If its routers'
+    /// middleware has allowed the origin, the route's own is left out: a preflight has no credentials,
+    /// so a guard there would refuse it.
+    pub(super) fn for_preflight_of(&self, asked: &Self) -> Self {
+        let skip_if_allowed = |request: &Request, response: Response, mut next: Next| {
+            let response = response.change(|reply| {
+                if reply.header("access-control-allow-origin").is_some() {
+                    next.index = next.endpoint.middleware.len();
+                }
+                Ok(())
+            });
+            next.run(request, response);
+            Ok(())
+        };
+        let step = Middleware { site: self.handler.site, run: Rc::new(skip_if_allowed) };
+        let mut endpoint = self.behind(&asked.middleware);
+        endpoint.middleware.insert(asked.shared_middleware, step);
+        endpoint
+    }
+
     /// The same, with a step of the server's own ahead of all middleware.
     pub fn after(&self, step: fn(&Request, Response, Next) -> Result<()>) -> Self {
         self.behind(&[Step { site: self.handler.site, run: Rc::new(step) }])
@@ -131,6 +151,8 @@ impl Fallback {
     #[cfg(feature = "files")]
     pub fn prepare(&self, request: &Request) -> Option<(Request<'static>, Next)> {
         let endpoint = self.0.get()?.clone();
+        // A path that could lead out of the route's prefix has not been checked against the guards there.
+        super::path::loosen(request.path())?;
         Some((request.with_route(endpoint.route.clone()), Next { endpoint, index: 0 }))
     }
 }

@@ -29,6 +29,7 @@ impl Guard {
     pub fn of_router(prefix: &str, middleware: &[Middleware]) -> Self {
         let paths = matcher(pattern::at_and_under(&pattern::normal(prefix)));
         Self {
+            shape: Shape::of(prefix).up_to_last_fixed(),
             prefix: Some(Prefix { paths, param_names: pattern::param_names(prefix) }),
             ..Self::of_route(&format!("{prefix}/{{*rest}}"), middleware)
         }
@@ -36,13 +37,18 @@ impl Guard {
 
     pub fn of_route(pattern: &str, middleware: &[Middleware]) -> Self {
         let loose = loosen(pattern).unwrap_or_default();
-        let without_wildcard = loose.rsplit_once("/{*").map(|(before, _)| before.to_owned());
-        Self {
-            shape: Shape::of(pattern),
-            middleware: middleware.into(),
-            prefix: None,
-            loose_paths: matcher(without_wildcard.into_iter().chain([loose])),
+        let mut shape = Shape::of(pattern);
+        let mut patterns = vec![loose.clone()];
+        // A wildcard also matches nothing, and a folder's path also gives its index.
+        if let Some((before, _)) = loose.rsplit_once("/{*") {
+            patterns.push(before.into());
+        } else if let Some(folder) = loose.strip_suffix("/index.html") {
+            patterns.push(folder.into());
+            if shape.fixed_prefix == loose {
+                shape.fixed_prefix = folder.into();
+            }
         }
+        Self { shape, middleware: middleware.into(), prefix: None, loose_paths: matcher(patterns) }
     }
 
     pub fn is_router(&self) -> bool {

@@ -4,8 +4,8 @@ use super::path::{loosen, normalize_escapes};
 use crate::{Error, Result};
 use std::panic::Location;
 
-/// Which of a pattern's segments are fixed text. Of two patterns that match one path, the one with
-/// the longer fixed prefix compares as greater.
+/// Which of a pattern's segments, before any wildcard, are fixed text. Of two patterns that match
+/// one path, the more specific compares as greater.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank(Vec<bool>);
 
@@ -19,14 +19,26 @@ pub(super) struct Shape {
 
 impl Shape {
     pub fn of(pattern: &str) -> Self {
-        let segments = pattern.split('/').filter(|segment| !segment.is_empty());
-        let mut fixed = Vec::from_iter(segments.map(|segment| !segment.starts_with('{')));
-        while fixed.pop_if(|is_fixed| !*is_fixed).is_some() {}
+        let mut fixed = Vec::new();
+        for segment in pattern.split('/') {
+            if !segment.is_empty() && !segment.starts_with("{*") {
+                fixed.push(!segment.starts_with('{'));
+            }
+        }
         let whole_segments = match pattern.split_once('{') {
             Some((before, _)) => before.rsplit_once('/').map_or("", |(whole, _)| whole),
             None => pattern,
         };
         Self { rank: Rank(fixed), fixed_prefix: loosen(whole_segments).unwrap_or_default() }
+    }
+
+    /// The same without the parameters at its end, which narrow a prefix hardly at all.
+    pub fn up_to_last_fixed(&self) -> Self {
+        let mut shape = self.clone();
+        while shape.rank.0.last() == Some(&false) {
+            shape.rank.0.pop();
+        }
+        shape
     }
 
     /// Whether some path might match both patterns, with this one the more specific.

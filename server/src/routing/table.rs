@@ -29,6 +29,8 @@ pub(super) struct Resource {
     pub rank: Rank,
     /// Those that may cover some of its paths, outermost first.
     pub guards: Vec<Rc<Guard>>,
+    /// Those that concern it only if a parameter has an escaped slash, and so is not one name.
+    pub guards_of_slashes: Vec<Rc<Guard>>,
     /// Whether it has guards, or a router's fallback may take some of its paths.
     pub is_contested: bool,
 }
@@ -58,7 +60,7 @@ impl Resource {
         let Some(asked) = asked.and_then(|field| str::from_utf8(field.value).ok()) else {
             return endpoint.clone();
         };
-        Rc::new(endpoint.behind(&self.endpoint(Method::of(asked), asked).middleware))
+        Rc::new(endpoint.for_preflight_of(self.endpoint(Method::of(asked), asked)))
     }
 }
 
@@ -126,6 +128,12 @@ impl Table {
         params: &mut Params,
     ) -> Rc<Endpoint> {
         let mut endpoint = resource.endpoint_or_preflight(head);
+        if ["%2F", "%5C"].iter().any(|slash| path.contains(slash))
+            && let Some(loose) = path::loosen(path)
+            && resource.guards_of_slashes.iter().any(|guard| guard.is_bypassed(&endpoint, &loose))
+        {
+            return self.not_found.clone();
+        }
         if resource.guards.is_empty() {
             return endpoint;
         }

@@ -27,11 +27,12 @@ pub use socket::TestSocket;
 
 use crate::codec::{BodyDecoder, Framing, HeadDecoder, Method, with_field_space};
 use crate::message::Headers;
-use crate::net::{Connection, Incoming, Stream};
+use crate::net::{Connection, Stream};
 use crate::stream::Reader;
 use crate::{App, Error, Promise, Result, Server, health, spawn};
 use bytes::Bytes;
 use panics::Panics;
+use rondel_reactor::plumbing::Incoming;
 use std::rc::Rc;
 use std::time::Duration;
 

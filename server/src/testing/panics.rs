@@ -1,6 +1,6 @@
 //! Failing a test when a callback panics, which the server itself would only log.
 
-use rondel_reactor::PanicRecorder;
+use rondel_reactor::plumbing::PanicRecorder;
 use std::cell::RefCell;
 
 pub(super) struct Panics {

@@ -67,7 +67,7 @@ impl Tls {
     #[track_caller]
     pub fn reload(&self) -> Promise<()> {
         match self.files.clone() {
-            Some(files) => crate::pool::offload_transfer(move || files.reload()),
+            Some(files) => rondel_reactor::plumbing::offload_transfer(move || files.reload()),
             None => Promise::ready(Err(Error::new(
                 "only `from_pem_files` can reload: give your configuration a resolver that does",
             ))),

@@ -1,8 +1,8 @@
 //! A certificate and its key, kept up to date with their files.
 
-use crate::pool::offload_transfer;
 use crate::{Error, Result, lock, set_interval};
 use rondel_reactor::log;
+use rondel_reactor::plumbing::offload_transfer;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};

@@ -9,8 +9,8 @@ use super::session::{Link, Session};
 use crate::Error;
 use crate::message::{Account, CloseReason, Peer, Switched};
 use crate::metrics::{Ending, Limit};
-use crate::net::{Readiness, Socket};
 use crate::time::Time;
+use rondel_reactor::plumbing::{Readiness, Socket};
 
 /// Poll is silent until a good part of a full socket is free, so a slow reader's progress is found
 /// by trying to write, this many times within the timeout.

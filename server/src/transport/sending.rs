@@ -2,15 +2,15 @@
 
 use super::session::{Link, Session};
 use crate::codec::Framing;
-#[cfg(target_os = "linux")]
-use crate::fs::{CheckedRange, Splice};
 use crate::message::{CloseReason, Content, Exchange, write_chunk, write_end};
 use crate::metrics::Ending;
-use crate::net::Socket;
 use crate::stream::Reader;
 use crate::{Error, ErrorKind, Result};
 use rondel_reactor::log;
 use rondel_reactor::origin::Label;
+use rondel_reactor::plumbing::Socket;
+#[cfg(target_os = "linux")]
+use rondel_reactor::plumbing::{CheckedRange, Splice};
 #[cfg(target_os = "linux")]
 use std::cell::Cell;
 use std::rc::Rc;
@@ -47,7 +47,7 @@ impl Source {
                 Err(file) if socket.is_plain() => {
                     let (is_due, waker) = (Rc::new(Cell::new(false)), socket.waker());
                     let due = is_due.clone();
-                    crate::pool::offload_transfer(|| Ok(())).then(move |_| {
+                    rondel_reactor::plumbing::offload_transfer(|| Ok(())).then(move |_| {
                         due.set(true);
                         waker.wake();
                     });

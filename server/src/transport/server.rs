@@ -3,10 +3,11 @@
 use super::{Service, Setup};
 use crate::message::install_error_router;
 use crate::metrics::{Ending, Fleet, Limit};
-use crate::net::{Bound, Incoming, Listener};
+use crate::net::{Bound, Listener};
 use crate::{Error, Outcome, Result, Timer, set_immediate, set_timeout};
+use rondel_reactor::log;
 use rondel_reactor::origin::{Kind, Origin};
-use rondel_reactor::{log, net};
+use rondel_reactor::plumbing::Incoming;
 use std::cell::{Cell, RefCell};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::rc::{Rc, Weak};
@@ -22,7 +23,7 @@ type CloseCallback = (Origin, Box<dyn FnOnce() -> Result<()>>);
 pub(super) struct Lifecycle {
     closing: Cell<bool>,
     /// Present until the server has closed.
-    running: RefCell<Option<net::Service>>,
+    running: RefCell<Option<rondel_reactor::plumbing::Service>>,
     deadline: Cell<Option<Timer>>,
     on_close: RefCell<Vec<CloseCallback>>,
 }
@@ -35,7 +36,7 @@ impl Server {
     pub(crate) fn start(setup: Setup) -> Self {
         install_error_router();
         let service = Service::new(setup);
-        service.lifecycle.running.replace(Some(net::Service::start()));
+        service.lifecycle.running.replace(Some(rondel_reactor::plumbing::Service::start()));
         SERVERS.with_borrow_mut(|servers| {
             servers.retain(|server| server.strong_count() > 0);
             servers.push(Rc::downgrade(&service));

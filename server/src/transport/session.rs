@@ -7,9 +7,9 @@ use super::sending::{Sending, Source};
 use crate::codec::{HeadDecoder, Method};
 use crate::message::{ABANDONED, Account, CloseReason, Exchange, Peer, RouteInfo, Switched};
 use crate::metrics::Ending;
-use crate::net::{Socket, WriteQueue};
 use crate::time::Time;
 use crate::{Error, ErrorKind};
+use rondel_reactor::plumbing::{Socket, WriteQueue};
 use std::collections::VecDeque;
 use std::rc::Rc;
 

@@ -3,8 +3,8 @@
 use super::Service;
 use crate::message::{Switched, Turn};
 use crate::metrics::Ending;
-use crate::net::Socket;
 use crate::time::Time;
+use rondel_reactor::plumbing::Socket;
 
 impl Switched {
     /// Does a turn's work, and gives the next deadline.

@@ -7,9 +7,9 @@ use super::{Close, WebSocket};
 use crate::fanout::Subscriber;
 use crate::message::{Protocol, Turn};
 use crate::metrics::{Ending, Limit};
-use crate::net::{WriteQueue, with_read_buffer};
 use crate::time::Time;
 use bytes::Bytes;
+use rondel_reactor::plumbing::{WriteQueue, with_read_buffer};
 use std::time::Duration;
 use tungstenite::protocol::frame::coding::Control;
 

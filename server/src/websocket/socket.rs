@@ -3,10 +3,10 @@
 use super::frames::{encode_close, encode_start};
 use super::{Close, Message};
 use crate::fanout::{self, Subscriber, Subscription};
-use crate::net::{SocketWaker, WriteQueue};
 use crate::{Error, Outcome, Result};
 use bytes::Bytes;
 use rondel_reactor::origin::{Context, Kind, Origin};
+use rondel_reactor::plumbing::{SocketWaker, WriteQueue};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -286,8 +286,8 @@ impl Subscriber for Shared {
 
     fn deliver(&self, frames: &Bytes, audience: usize) {
         if !self.is_closed() {
-            let copied = self.output.borrow_mut().push_shared(frames);
-            self.owned_output.update(|owned| owned + copied.max(frames.len() / audience));
+            self.output.borrow_mut().push_shared(frames);
+            self.owned_output.update(|owned| owned + frames.len() / audience);
             self.wake();
         }
     }

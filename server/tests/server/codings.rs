@@ -55,6 +55,7 @@ fn a_gzipped_body_is_decompressed_however_it_is_read() {
             assert!(put(&bench, target, "gzip", &gzip(content)).text() == content, "{target}");
         }
         assert_eq!(put(&bench, target, "X-GZip", &[gzip("a"), gzip("b")].concat()).text(), "ab");
+        assert_eq!(put(&bench, target, "gzip", &[&gzip("a")[..], b"\n\0"].concat()).text(), "a");
         assert_eq!(put(&bench, target, "identity", b"plain").text(), "plain");
     }
     assert_eq!(put(&bench, "/json", "gzip", &gzip("7")).text(), r#"[7,null,"1"]"#);

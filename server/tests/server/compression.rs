@@ -135,7 +135,7 @@ fn a_body_is_sent_plain_while_compression_is_far_behind() {
 fn occupy_compression() -> Vec<std::sync::mpsc::Sender<()>> {
     let occupy = |_| {
         let (release, released) = std::sync::mpsc::channel();
-        pool::offload_compression(move || Ok(released.recv().is_ok()));
+        rondel_reactor::plumbing::offload_compression(move || Ok(released.recv().is_ok()));
         release
     };
     (0..100).map(occupy).collect()

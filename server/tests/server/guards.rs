@@ -163,3 +163,43 @@ fn a_preflight_runs_the_middleware_of_the_route_that_it_asks_about() {
         assert_eq!(answer.header("access-control-allow-origin").is_some(), is_allowed);
     }
 }
+
+#[test]
+fn a_guard_holds_whether_its_pattern_ends_in_a_parameter_or_an_index() {
+    let mut app = App::new();
+    app.get("/users/{id}", say("user")).wrap(guard);
+    app.nest("/{tenant}/in", guarded_router("/{doc}"));
+    app.get("/secret/index.html", say("index")).wrap(guard);
+    app.get("/docs/secret", say("secret")).wrap(guard);
+    app.get("/docs/{name}", say("doc"));
+    let mut users = Router::new();
+    users.fallback(say("all"));
+    app.nest("/users", users);
+    app.fallback(say("all"));
+    let client = TestClient::new(app).unwrap();
+    for target in ["/users/42/", "/users//42", "//a/in/42", "/secret/", "/docs/.%2Fsecret"] {
+        assert_eq!(summary(client.get(target)), "404 Not Found", "{target}");
+    }
+    assert_eq!(summary(client.get("/docs/a%2Fb")), "200 doc /docs/a%2Fb");
+    assert_eq!(summary(client.get("/users/42/x")), "200 all /users/42/x");
+}
+
+#[test]
+fn a_folder_does_not_hand_its_fallback_a_path_that_could_lead_out() {
+    let mut app = App::new();
+    app.files("/static", rondel::Files::new("src").unwrap());
+    app.fallback(say("all"));
+    let client = TestClient::new(app).unwrap();
+    assert_eq!(summary(client.get("/static/%252e%252e/admin")), "404 Not Found");
+    assert_eq!(summary(client.get("/static/none")), "200 all /static/none");
+}
+
+#[test]
+fn a_preflight_that_a_router_has_allowed_skips_the_routes_own_guard() {
+    let mut app = App::new();
+    app.wrap(|req, res, next| next.run(req, res.header("access-control-allow-origin", "*")));
+    app.post("/p", say("posted")).wrap(guard);
+    let client = TestClient::new(app).unwrap();
+    let preflight = client.request("OPTIONS", "/p").header("access-control-request-method", "POST");
+    assert_eq!(preflight.send().unwrap().status(), 204);
+}

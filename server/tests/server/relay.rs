@@ -144,7 +144,7 @@ fn an_upstreams_own_address_is_mapped_back_to_the_prefix() -> Result<()> {
         let location = req.query_value("to").unwrap().replace("HOST", req.host().unwrap());
         res.status(302)
             .header("location", &location)
-            .header("refresh", format!("0; url={location}"))
+            .header("refresh", format!("0; URL = '{location}'"))
             .end();
     });
     let url = proxy(serve(upstream) + "/base");
@@ -159,7 +159,7 @@ fn an_upstreams_own_address_is_mapped_back_to_the_prefix() -> Result<()> {
     ] {
         let answer = client::get(format!("{url}/")).query("to", sent).redirects(0).send().wait()?;
         assert_eq!(answer.header("location"), Some(expected));
-        assert_eq!(answer.header("refresh"), Some(&*format!("0; url={expected}")));
+        assert_eq!(answer.header("refresh"), Some(&*format!("0; URL = '{expected}'")));
     }
     Ok(())
 }

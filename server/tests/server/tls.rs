@@ -162,7 +162,7 @@ fn a_new_pair_is_taken_up_and_half_of_one_is_not() -> Result<()> {
 
     std::fs::copy(&new.key, &old.key)?;
     TestClock::start().advance(seconds(10))?;
-    while pool::outstanding() > 0 {
+    while rondel_reactor::plumbing::outstanding() > 0 {
         reactor::run_once()?;
     }
     assert_eq!(

@@ -21,6 +21,10 @@ impl Disposition {
                 b"filename" => plain.file_name = Some(plain_text(&value)),
                 b"name*" => extended.name = Some(extended_text(&value)),
                 b"filename*" => extended.file_name = Some(extended_text(&value)),
+                // Mail libraries split a long name into numbered pieces (RFC 2231 3).
+                [.., b'0'..=b'9'] if parameter.to_ascii_lowercase().starts_with(b"filename*") => {
+                    plain.file_name.get_or_insert_default().push_str(&plain_text(&value));
+                }
                 _ => {}
             }
         }

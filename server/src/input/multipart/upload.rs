@@ -1,9 +1,9 @@
 //! A file of a form, and saving it.
 
 use super::parser::PartHead;
-use crate::pool::offload_transfer;
 use crate::stream::Reader;
 use crate::{Error, Promise, Result, fs};
+use rondel_reactor::plumbing::offload_transfer;
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
