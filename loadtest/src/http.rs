@@ -35,6 +35,25 @@ pub fn socket(port: u16) -> Result<TcpStream> {
     Ok(stream)
 }
 
+/// Opens `count` connections that send `bytes`, as far as the server takes them, and read nothing.
+pub fn stalled_clients(port: u16, count: usize, bytes: &[u8]) -> Result<Vec<TcpStream>> {
+    let address = std::net::SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    let mut clients = Vec::new();
+    for _ in 0..count {
+        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None)?;
+        // These leave the system little room, so that what is unread stays in the server.
+        socket.set_recv_buffer_size(4096)?;
+        socket.set_tcp_mss(1400)?;
+        socket.connect_timeout(&address.into(), Duration::from_secs(10))?;
+        socket.set_write_timeout(Some(Duration::from_secs(2)))?;
+        let mut client = TcpStream::from(socket);
+        // The server is within its rights to cut such a client.
+        let _ = client.write_all(bytes);
+        clients.push(client);
+    }
+    Ok(clients)
+}
+
 impl Client {
     /// Connects, as [`socket`] does.
     pub fn connect(port: u16) -> Result<Self> {

@@ -50,6 +50,13 @@ impl Process {
         Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
     }
 
+    /// The most resident memory that it has had, in bytes.
+    pub fn peak_rss(&self) -> Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default();
+        Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+    }
+
     /// How many descriptors it has open.
     pub fn descriptors(&self) -> Result<usize> {
         Ok(std::fs::read_dir(format!("/proc/{}/fd", self.0.id()))?.count())

@@ -50,33 +50,36 @@
 //! | `tokio` | | `on_tokio`, for libraries that need tokio |
 
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[macro_use]
+mod debug;
 #[macro_use]
 mod named_enum;
 
 #[cfg(feature = "admin")]
 pub mod admin;
-mod app;
 #[cfg(feature = "client")]
 pub mod client;
-mod codec;
-mod errand;
-mod events;
-mod fanout;
+mod dispatch;
 #[cfg(feature = "files")]
 mod files;
+mod group;
 #[cfg(feature = "compression")]
 mod gzip;
+mod http;
 mod input;
 mod limits;
 mod message;
 pub mod metrics;
 pub mod middleware;
+mod proto;
+mod push;
 mod routing;
-mod run;
-mod scrape;
-mod shutdown;
+mod server;
 mod state;
+mod stats;
 pub mod testing;
 #[cfg(feature = "tls")]
 mod tls;
@@ -84,38 +87,47 @@ mod transport;
 #[cfg(feature = "websocket")]
 pub mod websocket;
 
-pub use app::App;
 pub use bytes::Bytes;
 #[cfg(feature = "cookies")]
 pub use cookie::{Cookie, SameSite};
-pub use errand::delay_shutdown;
-pub use events::{Broadcast, Event, EventStream};
+pub use dispatch::delay_shutdown;
 #[cfg(feature = "files")]
 pub use files::Files;
-pub use input::forwarded::ProxyHeaders;
 #[cfg(feature = "multipart")]
 pub use input::multipart::{Multipart, SavedFile, Upload};
 pub use limits::Limits;
-pub use message::{Body, CloseReason, Failure, Reply, Request, Response};
+pub use message::{Body, CloseReason, Failure, ProxyHeaders, Reply, Request, Response, Trailers};
+pub use push::{Broadcast, Event, EventStream};
 #[cfg(feature = "tokio")]
 pub use rondel_reactor::bridge::{self, on_tokio};
 #[cfg(feature = "dns")]
 pub use rondel_reactor::dns;
 pub use rondel_reactor::{
-    Emitter, Error, ErrorKind, Immediate, Outcome, Promise, Remote, Resolver, Result, Settler,
-    Timer, fs, health, net, next_tick, offload, on_error, pool, queue_microtask, set_immediate,
-    set_interval, set_timeout, signal, sleep, spawn, stream, time,
+    AbortHandle, Emitter, Error, ErrorKind, Immediate, Outcome, Promise, Remote, Resolver, Result,
+    Settler, Timer, fs, health, net, next_tick, offload, on_error, pool, queue_microtask,
+    set_immediate, set_interval, set_timeout, signal, sleep, spawn, stream, time,
 };
 pub use routing::{Next, Route, Router, async_handler};
-pub use run::{run, run_loops, run_without_signals};
-pub use shutdown::shut_down;
+pub use server::{App, Server, run, run_loops, run_without_signals, shut_down};
 pub use state::State;
-pub use transport::Server;
 #[cfg(feature = "tls")]
 pub use {rustls, tls::Tls};
 
-/// The whole of the event loop's API, of which the common parts are also at the top level.
-pub use rondel_reactor as reactor;
+pub mod reactor {
+    //! The event loop's API, of which the common parts are also at the top level.
+
+    #[cfg(feature = "tokio")]
+    pub use rondel_reactor::bridge;
+    #[cfg(feature = "dns")]
+    pub use rondel_reactor::dns;
+    pub use rondel_reactor::{
+        AbortHandle, Emitter, Error, ErrorKind, Hook, Immediate, ListenerId, Outcome, Promise,
+        Remote, Resolver, Result, Settler, Timer, fs, health, log, net, next_tick, offload,
+        on_check, on_error, on_idle, on_prepare, origin, pool, queue_close, queue_microtask, run,
+        run_nowait, run_once, set_immediate, set_interval, set_timeout, signal, sleep, spawn, stop,
+        stream, time,
+    };
+}
 
 /// Locks a mutex whose data stays sound even if a holder panicked.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -1,4 +1,6 @@
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+//! The sizes and times that bound what a client can cost.
+
+use rondel_reactor::plumbing::{descriptors, memory};
 use std::time::Duration;
 
 /// Sizes and times that bound what a client can cost. Change them with
@@ -19,6 +21,11 @@ pub struct Limits {
     pub body_size: u64,
     /// A request's body making no progress: 60 s, then 408.
     pub body_timeout: Duration,
+    /// The least that a request's body must average: 240 bytes a second, or else 408. Time in which
+    /// the server is not reading does not count. With 0 there is no such limit.
+    pub min_body_rate: u32,
+    /// How long a body may take before that rate applies: 5 s.
+    pub min_body_rate_grace: Duration,
     /// From the end of a request to the start of its answer: 60 s, then 503.
     pub handler_timeout: Duration,
     /// A client taking none of its answer: 60 s, then the connection is reset.
@@ -33,28 +40,33 @@ pub struct Limits {
     pub shutdown_grace: Duration,
     /// Connections that the system holds until they are accepted: 4,096.
     pub backlog: u32,
-    /// Open connections, of all loops together. Further ones wait in the backlog. It is the
+    /// Open connections, of all loops together. At the limit, the one that has been idle
+    /// longest is closed for a newcomer. If none is idle, the newcomer gets 503. The default is the
     /// process's limit on descriptors, less a reserve of a quarter or 256, whichever is less. The first app
     /// raises that limit as far as it may go.
     pub connections: usize,
-    /// Unfinished requests and unsent answers held in memory, of all loops together: 512 MiB. Past
-    /// it, the connections that have gone longest without progress get 503 or are reset.
+    /// All the memory that is held on clients' behalf, by all loops together: 512 MiB. Past it, the
+    /// connections that have gone longest without progress get 503 or are reset, and large requests
+    /// get 503. Servers on one loop share this limit.
     pub buffered_bytes: usize,
     /// From accepting a TLS connection to the end of its handshake: 10 s.
     pub handshake_timeout: Duration,
-    /// TLS handshakes that are worked on in one turn of the loop: 32. The rest wait for the next.
+    /// TLS handshakes that are worked on in one turn of the loop: 32, or fewer if they take over
+    /// 2 ms. The rest wait for the next turn.
     pub handshakes_per_turn: u32,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        let descriptors = raise_descriptor_limit();
+        let descriptors = descriptors::raise_limit();
         Self {
             head_size: 32 << 10,
             head_fields: 128,
             head_timeout: Duration::from_secs(30),
             body_size: 1 << 20,
             body_timeout: Duration::from_secs(60),
+            min_body_rate: 240,
+            min_body_rate_grace: Duration::from_secs(5),
             handler_timeout: Duration::from_secs(60),
             write_timeout: Duration::from_secs(60),
             idle_timeout: Duration::from_secs(75),
@@ -63,23 +75,11 @@ impl Default for Limits {
             shutdown_grace: Duration::from_millis(500),
             backlog: 4096,
             connections: descriptors - (descriptors / 4).min(256),
-            buffered_bytes: 512 << 20,
+            buffered_bytes: memory::DEFAULT_LIMIT,
             handshake_timeout: Duration::from_secs(10),
             handshakes_per_turn: 32,
         }
     }
-}
-
-/// Returns the limit. The usual soft one, 1,024, is there for programs that use `select`, and would
-/// not cover a busy server's clients and upstreams.
-fn raise_descriptor_limit() -> usize {
-    static ONCE: std::sync::Once = std::sync::Once::new();
-    ONCE.call_once(|| {
-        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-        // If the system refuses, the limit that there is will do.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    });
-    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
 }
 
 impl Limits {

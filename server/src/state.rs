@@ -34,6 +34,8 @@ pub struct State<T> {
     on_this_thread: PhantomData<*const T>,
 }
 
+opaque_debug!(State<T>);
+
 impl<T: 'static> State<T> {
     pub(crate) fn new(value: T) -> Self {
         VALUES.with_borrow_mut(|values| {

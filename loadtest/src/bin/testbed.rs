@@ -197,6 +197,12 @@ fn scheduling(app: &mut App) {
         set_timeout(Duration::from_millis(ms), move || res.send(ms.to_string()));
         Ok(())
     });
+    let keep_body = async |req: &Request<'_>, res: Response| {
+        rondel::sleep(Duration::from_millis(req.param("ms")?)).await?;
+        res.json(&req.body().len());
+        Ok(())
+    };
+    app.post("/keep/{ms}", async_handler(keep_body)).body_limit(32 << 20);
     app.get("/work/{ms}", |req, res| {
         let ms = req.param("ms")?;
         offload(move || Ok(hold(ms))).on_ok(|number| res.send(number));

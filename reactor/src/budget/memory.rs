@@ -203,11 +203,16 @@ fn settle() {
 
 /// Bytes that stay charged to this loop's ledger for as long as any part of them is kept, on any
 /// thread. They are never [unique](Bytes::is_unique), so the queues that hold them do not charge
-/// them again.
+/// them again. Under 2 KiB they are left to whatever holds them.
 pub fn charged(bytes: Vec<u8>) -> Bytes {
     if bytes.capacity() < WORTH_CHARGING {
         return bytes.into();
     }
+    charged_however_small(bytes)
+}
+
+/// As [`charged`], for bytes that only queues will hold, and in clones. No queue counts those.
+pub fn charged_however_small(bytes: Vec<u8>) -> Bytes {
     let ledger = Ledger::current();
     ledger.draw(bytes.capacity());
     Bytes::from_owner(ChargedBytes { bytes, ledger })

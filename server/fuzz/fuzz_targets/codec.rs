@@ -6,10 +6,14 @@
 #[path = "../../src/named_enum.rs"]
 mod named_enum;
 #[expect(dead_code, unused_imports, reason = "only decoding is fuzzed")]
-#[path = "../../src/codec/mod.rs"]
+#[path = "../../src/proto/h1/codec/mod.rs"]
 mod codec;
+#[expect(dead_code, unused_imports, reason = "only decoding is fuzzed")]
+#[path = "../../src/http/mod.rs"]
+mod http;
 
-use codec::{BodyDecoder, HeadDecoder, Method, Refusal, with_field_space};
+use crate::http::{Method, Refusal};
+use codec::{BodyDecoder, HeadDecoder, with_field_space};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&piece, input)) = data.split_first() else { return };
@@ -45,7 +49,6 @@ impl Reader {
     fn read(&mut self, input: &mut &[u8]) -> Result<(), Refusal> {
         loop {
             if let Some((_, decoder, body)) = &mut self.current {
-                decoder.check_length()?;
                 decoder.decode(input, body)?;
                 let Some((head, _, body)) = self.current.take_if(|(_, it, _)| it.is_done()) else {
                     return Ok(());
@@ -57,10 +60,12 @@ impl Reader {
             self.current = with_field_space(8, |space| {
                 Ok(self.heads.decode(bytes, space, 300)?.map(|head| {
                     *input = &bytes[head.length..];
-                    let (target, text) = (head.target, head.target_text);
+                    let framing = head.framing();
+let head = head.request;
+let (target, text) = (head.target, head.target_text);
                     let parts = (target.authority(text), target.path(text), target.query(text));
                     let summary = format!("{} {parts:?} {:?}", head.method_name, head.fields);
-                    (summary, BodyDecoder::new(head.framing, 1000), Vec::new())
+                    (summary, BodyDecoder::new(framing, 1000), Vec::new())
                 }))
             })?;
             if self.current.is_none() {

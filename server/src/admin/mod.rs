@@ -16,7 +16,7 @@
 
 mod report;
 
-use crate::metrics::Fleet;
+use crate::group::LoopGroup;
 use crate::net::Bound;
 use crate::{App, Error, Response, Result};
 use rondel_reactor::log;
@@ -67,10 +67,10 @@ impl Admin {
     /// Listens on any address. It shows routes and source lines, and asks for no credentials.
     #[track_caller]
     pub fn listen_on(self, address: impl std::net::ToSocketAddrs) -> Result<SocketAddr> {
-        let (socket, fleet) = (Bound::tcp(address)?, Fleet::current());
+        let (socket, group) = (Bound::tcp(address)?, LoopGroup::current());
         let address = socket.local_addr()?;
         std::thread::Builder::new().name("rondel-admin".into()).spawn(move || {
-            let served = self.app(fleet).listen_on(socket).and_then(|_| rondel_reactor::run());
+            let served = self.app(group).listen_on(socket).and_then(|_| rondel_reactor::run());
             served.unwrap_or_else(|error| {
                 log::error(format_args!("the admin listener failed: {error:?}"))
             });
@@ -78,20 +78,21 @@ impl Admin {
         Ok(address)
     }
 
-    fn app(self, fleet: Arc<Fleet>) -> App {
+    fn app(self, group: Arc<LoopGroup>) -> App {
         let mut app = App::new();
-        // These come out of the descriptors that the service leaves in reserve.
         app.limits().connections = 64;
-        app.get("/", |_, res| res.html(PAGE));
-        app.get("/metrics", crate::scrape::handler(fleet.clone()));
-        let fleet = app.state(fleet);
-        app.get("/stalls", move |_, res| res.json(&report::stalls(&fleet.get())));
-        app.get("/live.json", move |_, res| res.json(&report::live(&fleet.get())));
+        // The routes are essential, so that they answer when the process has no room for connections.
+        app.get("/", |_, res| res.html(PAGE)).essential();
+        app.get("/metrics", crate::metrics::scrape::handler(group.clone())).essential();
+        let group = app.state(group);
+        app.get("/stalls", move |_, res| res.json(&report::stalls(&group.get()))).essential();
+        app.get("/live.json", move |_, res| res.json(&report::live(&group.get()))).essential();
         let limit = self.stuck_after;
-        app.get("/livez", move |_, res| verdict(res, check_alive(&fleet.get(), limit)));
+        app.get("/livez", move |_, res| verdict(res, check_alive(&group.get(), limit))).essential();
         app.get("/readyz", move |_, res| {
-            verdict(res, check_alive(&fleet.get(), limit).and_then(|()| check_ready(&fleet.get())));
-        });
+            verdict(res, check_alive(&group.get(), limit).and_then(|()| check_ready(&group.get())));
+        })
+        .essential();
         app
     }
 }
@@ -103,15 +104,15 @@ fn verdict(res: Response, check: Result<()>) {
     }
 }
 
-fn check_alive(fleet: &Fleet, limit: Duration) -> Result<()> {
+fn check_alive(group: &LoopGroup, limit: Duration) -> Result<()> {
     let mut stalls =
-        fleet.loops().into_iter().filter_map(|(_, stats)| stats.health.ongoing_stall());
+        group.loops().into_iter().filter_map(|(_, stats)| stats.health.ongoing_stall());
     stalls
         .find(|stall| stall.duration > limit)
         .map_or(Ok(()), |stall| Err(Error::new(stall.to_string())))
 }
 
-fn check_ready(fleet: &Fleet) -> Result<()> {
-    let ready = fleet.loops().iter().filter(|(_, stats)| stats.is_ready()).count();
-    if ready == fleet.size() { Ok(()) } else { Err(Error::new("not accepting connections")) }
+fn check_ready(group: &LoopGroup) -> Result<()> {
+    let ready = group.loops().iter().filter(|(_, stats)| stats.is_ready()).count();
+    if ready == group.size() { Ok(()) } else { Err(Error::new("not accepting connections")) }
 }

@@ -2,14 +2,15 @@
 
 use crate::health::{CallbackTime, Phase, Quantiles, Stall};
 
-use crate::metrics::{Fleet, LoopStats};
+use crate::group::LoopGroup;
 use crate::pool::JobKind;
+use crate::stats::LoopStats;
 use serde_json::{Value, json};
 use std::time::Duration;
 
-pub(super) fn stalls(fleet: &Fleet) -> Value {
+pub(super) fn stalls(group: &LoopGroup) -> Value {
     let (mut ongoing, mut recent) = (Vec::new(), Vec::new());
-    for (index, stats) in fleet.loops() {
+    for (index, stats) in group.loops() {
         ongoing.extend(stats.health.ongoing_stall().map(|stall| {
             let culprit = stall.culprit.as_ref().map(callback);
             json!({ "loop": index, "seconds": stall.duration.as_secs_f64(), "culprit": culprit })
@@ -48,8 +49,8 @@ fn seconds<const N: usize>(times: [Duration; N]) -> Vec<f64> {
 }
 
 /// All that the live page shows.
-pub(super) fn live(fleet: &Fleet) -> Value {
-    let loops = fleet.loops();
+pub(super) fn live(group: &LoopGroup) -> Value {
+    let loops = group.loops();
     let pool = loops.iter().find_map(|(_, stats)| stats.pool.get());
     let lanes = pool.into_iter().flat_map(|pool| {
         JobKind::ALL.map(|kind| {
@@ -61,7 +62,7 @@ pub(super) fn live(fleet: &Fleet) -> Value {
         "phases": Phase::NAMES,
         "loops": Value::from_iter(loops.iter().map(|(_, stats)| one_loop(stats))),
         "pool": Value::from_iter(lanes),
-        "stalls": stalls(fleet),
+        "stalls": stalls(group),
     })
 }
 

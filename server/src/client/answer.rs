@@ -1,6 +1,8 @@
+//! An upstream's response.
+
 use crate::input::coding::Coding;
 use crate::message::{Headers, Latin1Values};
-use crate::{Error, Result, input};
+use crate::{Error, Result, Trailers, input};
 use bytes::Bytes;
 use serde::Deserialize;
 use std::borrow::Cow;
@@ -12,13 +14,21 @@ pub struct Answer<B = Bytes> {
     pub(super) status: u16,
     pub(super) headers: Headers,
     latin1_values: Latin1Values,
+    pub(super) trailers: Option<Trailers>,
     pub(super) url: Url,
     pub(super) body: B,
 }
 
 impl Answer<()> {
     pub(super) fn new(status: u16, headers: Headers, url: Url) -> Self {
-        Self { status, headers, latin1_values: Latin1Values::default(), url, body: () }
+        Self {
+            status,
+            headers,
+            latin1_values: Latin1Values::default(),
+            trailers: None,
+            url,
+            body: (),
+        }
     }
 
     /// If the body is a whole one in gzip, makes the headers those of its content, and says so.
@@ -53,6 +63,11 @@ impl<B> Answer<B> {
         self.headers.iter()
     }
 
+    /// The fields that followed a chunked body. Those of a stream appear when it has been read to its end.
+    pub fn trailers(&self) -> Trailers {
+        self.trailers.clone().unwrap_or_default()
+    }
+
     /// The URL that answered, after any redirects.
     pub fn url(&self) -> &str {
         self.url.as_str()
@@ -78,8 +93,8 @@ impl<B> Answer<B> {
     }
 
     pub(super) fn with_body<C>(self, body: C) -> Answer<C> {
-        let Self { status, headers, latin1_values, url, .. } = self;
-        Answer { status, headers, latin1_values, url, body }
+        let Self { status, headers, latin1_values, trailers, url, .. } = self;
+        Answer { status, headers, latin1_values, trailers, url, body }
     }
 
     pub(super) fn fault(&self, error: Error) -> Error {

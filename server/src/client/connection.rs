@@ -1,18 +1,32 @@
 //! One connection to an upstream, from request to request.
 
 use super::call::Call;
-use super::exchange::{End, Exchange};
-use super::pool::Place;
+use super::round_trip::{End, RoundTrip};
 use crate::time::Time;
+use crate::transport::{Arrival, Wire};
 use crate::{Result, Timer, set_timeout};
 use rondel_reactor::origin::{Kind, Origin};
-use rondel_reactor::plumbing::{Readiness, Socket, Watcher, WriteQueue, with_read_buffer};
+use rondel_reactor::plumbing::{Readiness, Socket, Watcher, WriteQueue};
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
 /// After this long unused, a connection may have been closed without the loop having heard yet.
 const SUSPECT_AFTER: Duration = Duration::from_millis(50);
+
+/// A connection's place within its origin's limit, which it gives up on drop.
+pub(super) trait Place {
+    /// Lets another connection have the place. A stream may stay open for hours, and a few hundred of
+    /// them must not keep every other request waiting.
+    fn vacate(&mut self);
+    /// Takes a place again if it was vacated, and returns whether the connection now has one.
+    fn retake(&mut self) -> bool;
+    /// The request that has waited longest for a connection to this origin.
+    fn next_waiting(&self) -> Option<Rc<Call>>;
+    /// Keeps `connection` for a later request, and returns whether there was room.
+    fn park(&self, connection: &Rc<Connection>) -> bool;
+    fn unpark(&self, connection: &Connection);
+}
 
 pub(super) struct Connection {
     /// It serves many requests, and so inherits no context.
@@ -23,15 +37,15 @@ pub(super) struct Connection {
 struct Open {
     socket: Socket,
     output: WriteQueue,
-    place: Place,
-    exchange: Option<Exchange>,
+    place: Box<dyn Place>,
+    trip: Option<RoundTrip>,
     /// Since when it has been unused, and the timer that will close it.
     idle: Option<(Time, Timer)>,
     is_reused: bool,
 }
 
 impl Connection {
-    pub fn new(mut socket: Socket, place: Place) -> Result<Rc<Self>> {
+    pub fn new(mut socket: Socket, place: Box<dyn Place>) -> Result<Rc<Self>> {
         let connection =
             Rc::new(Self { origin: Origin::detached(Kind::Io), open: RefCell::default() });
         socket.hand_to(connection.clone(), 0)?;
@@ -41,7 +55,7 @@ impl Connection {
             socket,
             output,
             place,
-            exchange: None,
+            trip: None,
             idle: None,
             is_reused: false,
         }));
@@ -73,7 +87,9 @@ impl Connection {
 
     pub fn close(&self) {
         if let Some(open) = self.open.take() {
-            open.idle.inspect(|(_, timer)| timer.clear());
+            if let Some((_, timer)) = open.idle {
+                timer.clear();
+            }
             open.place.unpark(self);
         }
     }
@@ -111,14 +127,14 @@ impl Open {
             return self.socket.waker().wake();
         }
         call.connection.set(Some(self.socket.waker()));
-        let exchange = self.exchange.insert(Exchange::new(call, &mut self.output, self.is_reused));
-        exchange.send(&mut self.socket, &mut self.output);
+        let trip = self.trip.insert(RoundTrip::new(call, &mut self.output, self.is_reused));
+        trip.send(&mut Wire::new(&mut self.socket), &mut self.output);
     }
 
     /// Between requests, whatever comes is the end.
     fn is_quiet(&mut self) -> bool {
         !self.socket.is_readable()
-            || with_read_buffer(|buffer| matches!(self.socket.read(buffer), Ok(None)))
+            || matches!(Wire::new(&mut self.socket).discard(), Arrival::Nothing)
     }
 }
 
@@ -127,21 +143,25 @@ impl Watcher for Connection {
         let mut guard = self.open.borrow_mut();
         let Some(open) = guard.as_mut() else { return };
         open.socket.update(readiness);
-        let Some(exchange) = &mut open.exchange else {
+        let Some(trip) = &mut open.trip else {
             let stays = open.idle.is_some() && open.is_quiet();
             drop(guard);
-            return if !stays {
-                self.close()
-            };
+            if !stays {
+                self.close();
+            }
+            return;
         };
-        let Some(end) = exchange.serve(&mut open.socket, &mut open.output) else {
-            if exchange.is_open_stream() {
+        if trip.is_late() {
+            open.socket.assume_ready();
+        }
+        let Some(end) = trip.serve(&mut Wire::new(&mut open.socket), &mut open.output) else {
+            if trip.is_open_stream() {
                 open.place.vacate();
             }
             return;
         };
 
-        let exchange = open.exchange.take().expect("it has just been served");
+        let trip = open.trip.take().expect("it has just been served");
         let keep_for = if let End::Answered { keep_for, .. } = end { keep_for } else { None };
         let stays =
             keep_for.is_some_and(|patience| open.is_quiet() && self.release(open, patience));
@@ -149,7 +169,7 @@ impl Watcher for Connection {
         if !stays {
             self.close();
         }
-        exchange.conclude(end);
+        trip.conclude(end);
     }
 
     fn origin(&self) -> Origin {

@@ -24,12 +24,12 @@
 mod answer;
 mod call;
 mod connection;
-mod exchange;
 mod plan;
 mod pool;
 mod proxy;
 mod redirect;
 mod request;
+mod round_trip;
 mod trust;
 
 pub use answer::Answer;
@@ -86,6 +86,8 @@ pub fn forward(request: &Request, upstream: impl AsRef<str>) -> ClientRequest {
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Client(Rc<Pool>);
+
+opaque_debug!(Client);
 
 #[derive(Clone)]
 struct Settings {

@@ -1,7 +1,10 @@
-use crate::codec::{Framing, Method, RequestHead, is_token};
+//! A request as it is being built, and its head.
+
+use crate::http::{Method, is_token};
 use crate::message::Headers;
+use crate::proto::h1::{Framing, OutgoingHead};
 use crate::stream::Reader;
-use crate::{Error, Result};
+use crate::{Error, Result, Trailers};
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 use std::panic::Location;
@@ -24,6 +27,7 @@ pub(super) struct Plan {
     pub decompresses: bool,
     pub headers: Headers,
     pub body: Outgoing,
+    pub trailers: Option<Trailers>,
     pub stated_length: Option<u64>,
     pub timeout: Duration,
     pub redirects: u32,
@@ -66,6 +70,7 @@ impl Plan {
             decompresses: true,
             headers: Headers::default(),
             body: Outgoing::Whole(Bytes::new()),
+            trailers: None,
             stated_length: None,
             timeout,
             redirects: 10,
@@ -104,6 +109,7 @@ impl Plan {
     /// Writes the head, and gives the body's framing.
     pub fn encode_head(&self, out: &mut Vec<u8>) -> Option<Framing> {
         let framing = match &self.body {
+            _ if self.trailers.is_some() => Some(Framing::Chunked),
             Outgoing::Whole(body) => {
                 let is_expected =
                     matches!(Method::of(&self.method), Method::Post | Method::Put | Method::Patch);
@@ -129,7 +135,7 @@ impl Plan {
         let asks_for_gzip = self.decompresses && lacks("accept-encoding") && lacks("range");
         let codings = if asks_for_gzip { "accept-encoding: gzip\r\n" } else { "" };
         let fields = &[agent.as_bytes(), codings.as_bytes(), self.headers.as_bytes()];
-        RequestHead { method: &self.method, target: &target, host, fields, framing }.encode(out);
+        OutgoingHead { method: &self.method, target: &target, host, fields, framing }.encode(out);
         framing
     }
 }

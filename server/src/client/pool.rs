@@ -1,8 +1,8 @@
 //! Which connection a request gets: an idle one, a new one, or the next that is free.
 
 use super::Settings;
-use super::call::Call;
-use super::connection::Connection;
+use super::call::{Call, Sender};
+use super::connection::{Connection, Place};
 use crate::{Error, ErrorKind, Promise, next_tick};
 use foldhash::HashMap;
 use rondel_reactor::plumbing::Socket;
@@ -11,6 +11,7 @@ use rustls::pki_types::ServerName;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 use url::Url;
 
 /// Idle connections to all origins together, so that many origins cannot use up descriptors.
@@ -34,7 +35,7 @@ struct Upstream {
 }
 
 /// A connection's place within its origin's limit, from before it is made until it is dropped.
-pub(super) struct Place {
+struct Lease {
     upstream: Rc<Upstream>,
     is_held: bool,
 }
@@ -59,44 +60,16 @@ impl Pool {
         })
     }
 
-    pub fn dispatch(self: &Rc<Self>, call: Rc<Call>) {
-        let upstream = self.upstream(call.plan.borrow().origin());
-        while let Some(connection) = self.take_idle(&upstream) {
-            if connection.is_fit() {
-                return connection.begin(call);
-            }
-        }
-        self.dispatch_afresh(call);
-    }
-
-    /// Passes over idle connections, which may be as stale as the one that has just failed.
-    pub fn dispatch_afresh(self: &Rc<Self>, call: Rc<Call>) {
-        let upstream = self.upstream(call.plan.borrow().origin());
-        if upstream.open.get() < self.settings.connections {
-            return self.connect(upstream, call);
-        }
-        let mut waiting = upstream.waiting.borrow_mut();
-        if waiting.len() >= self.settings.waiting {
-            waiting.retain(|call| !call.is_over());
-        }
-        match waiting.len() {
-            count if count < self.settings.waiting => {
-                waiting.push_back_mut(call).was_queued.set(true)
-            }
-            count => {
-                let why = format!("{count} requests are already waiting for a connection");
-                call.fail(Error::of_kind(ErrorKind::Busy, why));
-            }
-        }
-    }
-
     fn take_idle(&self, upstream: &Upstream) -> Option<Rc<Connection>> {
-        upstream.idle.borrow_mut().pop().inspect(|_| self.idle_count.update(|count| count - 1))
+        let connection = upstream.idle.borrow_mut().pop()?;
+        self.idle_count.update(|count| count - 1);
+        Some(connection)
     }
 
     fn connect(&self, upstream: Rc<Upstream>, call: Rc<Call>) {
         upstream.open.update(|open| open + 1);
-        let (place, socket) = (Place { upstream, is_held: true }, self.open_socket(&call));
+        let (place, socket) =
+            (Box::new(Lease { upstream, is_held: true }), self.open_socket(&call));
         socket.then(move |socket| match socket.and_then(|socket| Connection::new(socket, place)) {
             Ok(connection) => connection.begin(call),
             Err(error) => call.fail(error),
@@ -120,6 +93,42 @@ impl Pool {
                 Ok(socket)
             })
         })
+    }
+}
+
+impl Sender for Pool {
+    fn send(self: Rc<Self>, call: Rc<Call>) {
+        let upstream = self.upstream(call.plan.borrow().origin());
+        while let Some(connection) = self.take_idle(&upstream) {
+            if connection.is_fit() {
+                return connection.begin(call);
+            }
+        }
+        self.send_afresh(call);
+    }
+
+    fn send_afresh(self: Rc<Self>, call: Rc<Call>) {
+        let upstream = self.upstream(call.plan.borrow().origin());
+        if upstream.open.get() < self.settings.connections {
+            return self.connect(upstream, call);
+        }
+        let mut waiting = upstream.waiting.borrow_mut();
+        if waiting.len() >= self.settings.waiting {
+            waiting.retain(|call| !call.is_over());
+        }
+        match waiting.len() {
+            count if count < self.settings.waiting => {
+                waiting.push_back_mut(call).was_queued.set(true)
+            }
+            count => {
+                let why = format!("{count} requests are already waiting for a connection");
+                call.fail(Error::of_kind(ErrorKind::Busy, why));
+            }
+        }
+    }
+
+    fn idle_timeout(&self) -> Duration {
+        self.settings.idle_timeout
     }
 }
 
@@ -155,10 +164,8 @@ impl Upstream {
     }
 }
 
-impl Place {
-    /// Lets another connection have the place. A stream may stay open for hours, and a few hundred
-    /// of them must not keep every other request waiting.
-    pub fn vacate(&mut self) {
+impl Place for Lease {
+    fn vacate(&mut self) {
         if std::mem::take(&mut self.is_held) {
             let upstream = self.upstream.clone();
             upstream.open.update(|open| open - 1);
@@ -166,8 +173,7 @@ impl Place {
         }
     }
 
-    /// Takes a place again if it was vacated, and returns whether the connection now has one.
-    pub fn retake(&mut self) -> bool {
+    fn retake(&mut self) -> bool {
         if !self.is_held
             && let Some(pool) = self.upstream.pool.upgrade()
         {
@@ -179,13 +185,11 @@ impl Place {
         self.is_held
     }
 
-    /// The request that has waited longest for a connection to this origin.
-    pub fn next_waiting(&self) -> Option<Rc<Call>> {
+    fn next_waiting(&self) -> Option<Rc<Call>> {
         self.upstream.next_waiting()
     }
 
-    /// Keeps `connection` for a later request, and returns whether there was room.
-    pub fn park(&self, connection: &Rc<Connection>) -> bool {
+    fn park(&self, connection: &Rc<Connection>) -> bool {
         let pool = self.upstream.pool.upgrade();
         let limit = |pool: &Rc<Pool>| IDLE_LIMIT.max(pool.settings.connections);
         let Some(pool) = pool.filter(|pool| pool.idle_count.get() < limit(pool)) else {
@@ -196,16 +200,18 @@ impl Place {
         true
     }
 
-    pub fn unpark(&self, connection: &Connection) {
+    fn unpark(&self, connection: &Connection) {
         let mut idle = self.upstream.idle.borrow_mut();
         if let Some(index) = idle.iter().position(|other| std::ptr::eq(&**other, connection)) {
             idle.remove(index);
-            self.upstream.pool.upgrade().inspect(|pool| pool.idle_count.update(|count| count - 1));
+            if let Some(pool) = self.upstream.pool.upgrade() {
+                pool.idle_count.update(|count| count - 1);
+            }
         }
     }
 }
 
-impl Drop for Place {
+impl Drop for Lease {
     fn drop(&mut self) {
         self.vacate();
     }

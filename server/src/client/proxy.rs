@@ -1,11 +1,12 @@
 //! Passing a request to an upstream, and its answer back (RFC 9110 7.6).
 
-use super::call::Taker;
+use super::call::Consumer;
 use super::plan::{Outgoing, Plan};
 use super::redirect::resolve;
 use super::{Answer, Client, ClientRequest};
-use crate::codec::list;
+use crate::http::list;
 use crate::input::media_type;
+use crate::message::Headers;
 use crate::routing::normalize_escapes;
 use crate::stream::Reader;
 use crate::{Body, Error, Reply, Request, Response, Result};
@@ -15,14 +16,13 @@ use std::rc::Rc;
 use url::{Position, Url};
 
 /// Fields that concern one connection, besides those that `Connection` names.
-const HOP_BY_HOP: [&str; 9] = [
+const HOP_BY_HOP: [&str; 8] = [
     "connection",
     "keep-alive",
     "proxy-authenticate",
     "proxy-authorization",
     "proxy-connection",
     "te",
-    "trailer",
     "transfer-encoding",
     "upgrade",
 ];
@@ -47,6 +47,7 @@ impl Client {
 
 impl Plan {
     fn copy(&mut self, request: &Request) -> Result<()> {
+        request.check_body_has_come()?;
         let as_sent = request.as_sent();
         let request = as_sent.as_ref().unwrap_or(request);
         let path = Vec::from_iter(percent_decode_str(request.path()));
@@ -64,19 +65,39 @@ impl Plan {
             request.header("content-length").and_then(|length| length.parse().ok());
         let has_body =
             self.stated_length.map_or(request.header("transfer-encoding").is_some(), |n| n > 0);
-        self.body = match request.route_info().streams_body && has_body {
-            true => Outgoing::Stream(Some(request.stream())),
-            false => Outgoing::Whole(request.bytes()),
+        let is_streamed = request.route_info().streams_body && has_body;
+        self.body = if is_streamed {
+            Outgoing::Stream(Some(request.stream()))
+        } else {
+            Outgoing::Whole(request.bytes())
         };
+        // Trailers need chunks, which not every upstream takes, so a body that has none keeps its length.
+        let trailers = request.trailers();
+        if trailers.size() > 0 || (is_streamed && self.stated_length.is_none()) {
+            self.trailers = Some(trailers);
+        }
         Ok(())
+    }
+
+    /// Gives the trailers once the body has ended. An upstream may join them to the headers, so a
+    /// client's may not add to what the gateway has said.
+    pub fn trailers_to_send(&self) -> Option<impl FnOnce() -> Headers + use<>> {
+        let trailers = self.trailers.clone()?;
+        let forwarded_headers = self.forwarded.is_some().then(|| self.headers.clone());
+        Some(move || {
+            let mut fields = trailers.to_headers();
+            if let Some(headers) = forwarded_headers {
+                let is_a_header = |name: &str| headers.iter().any(|(it, _)| are_twins(name, it));
+                fields.retain(|name| !is_gateways_own(name) && !is_a_header(name));
+            }
+            fields
+        })
     }
 
     fn copy_headers(&mut self, request: &Request) {
         let has_own_credentials = self.headers.get("authorization").is_some();
         let is_replaced = |name: &str| {
-            REPLACED.iter().chain(&HOP_BY_HOP).any(|replaced| are_twins(name, replaced))
-                || name.get(..12).is_some_and(|start| are_twins(start, "x-forwarded-"))
-                || (has_own_credentials && are_twins(name, "authorization"))
+            is_gateways_own(name) || (has_own_credentials && are_twins(name, "authorization"))
         };
         for (name, value) in end_to_end(|| request.headers()) {
             if !is_replaced(name) {
@@ -111,6 +132,11 @@ impl Plan {
     }
 }
 
+fn is_gateways_own(name: &str) -> bool {
+    REPLACED.iter().chain(&HOP_BY_HOP).any(|replaced| are_twins(name, replaced))
+        || name.get(..12).is_some_and(|start| are_twins(start, "x-forwarded-"))
+}
+
 /// Servers in the manner of CGI turn every sign in a name into `_`, so `X_User` is `X-User` to them.
 fn are_twins(a: &str, b: &str) -> bool {
     let fold =
@@ -142,7 +168,7 @@ impl ClientRequest {
     pub fn relay(self, response: Response) {
         let mut mapping = None;
         let request = self.raw_body().set(|plan| mapping = Mapping::of(plan));
-        let (response, (answer, call)) = (response.long_poll(), request.start(Taker::Head));
+        let (response, (answer, call)) = (response.long_poll(), request.start(Consumer::Head));
         let call = call.as_ref().map(Rc::downgrade).unwrap_or_default();
         let left = call.clone();
         response.on_close(move |_| {
@@ -158,7 +184,10 @@ impl ClientRequest {
                     }
                 });
             }
-            let response = response.change(|reply| copy_head(&answer, mapping.as_ref(), reply));
+            let mut response = response.change(|reply| copy_head(&answer, mapping.as_ref(), reply));
+            if let Some(trailers) = &answer.trailers {
+                response = response.trailers(trailers);
+            }
             response.send(Body::untyped(answer.body));
         });
     }

@@ -1,7 +1,7 @@
 //! Following a redirect (RFC 9110 15.4).
 
 use super::plan::{Outgoing, Plan};
-use crate::codec::Method;
+use crate::http::Method;
 use crate::message::Headers;
 use crate::{Error, Result};
 use bytes::Bytes;
@@ -34,6 +34,7 @@ impl Plan {
 
         if &url[..Position::AfterPort] != self.origin() {
             self.headers.retain(cannot_be_a_credential);
+            self.trailers = None;
         }
         if !keeps_body {
             if !Method::of(&self.method).is_safe() {
@@ -42,9 +43,12 @@ impl Plan {
             }
             self.headers.retain(|name| !name.starts_with("content-"));
             self.body = Outgoing::Whole(Bytes::new());
+            self.trailers = None;
             self.method = if &*self.method == "HEAD" { "HEAD" } else { "GET" }.into();
         }
-        (self.url, self.forwarded, self.followed) = (url, None, self.followed + 1);
+        self.url = url;
+        self.forwarded = None;
+        self.followed += 1;
         self.take_credentials_from_url();
         Ok(true)
     }

@@ -1,10 +1,12 @@
+//! Building an outgoing request, and sending it.
+
 use super::Answer;
-use super::call::{Call, Taker};
+use super::call::{Call, Consumer};
 use super::plan::{Outgoing, Plan};
 use super::pool::Pool;
 use crate::message::Headers;
 use crate::stream::Reader;
-use crate::{Body, Error, Promise, Resolver, Result};
+use crate::{Body, Error, Promise, Resolver, Result, Trailers};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -20,6 +22,8 @@ pub struct ClientRequest {
     plan: Result<Plan>,
 }
 
+opaque_debug!(ClientRequest);
+
 impl ClientRequest {
     #[track_caller]
     pub(super) fn new(pool: Rc<Pool>, method: &str, url: &str) -> Self {
@@ -30,7 +34,9 @@ impl ClientRequest {
 
     #[track_caller]
     pub(super) fn change(mut self, change: impl FnOnce(&mut Plan) -> Result<()>) -> Self {
-        if let Ok(Err(error)) = self.plan.as_mut().map(change) {
+        if let Ok(plan) = &mut self.plan
+            && let Err(error) = change(plan)
+        {
             self.plan = Err(error.at(Location::caller()));
         }
         self
@@ -64,7 +70,9 @@ impl ClientRequest {
 
     /// Adds a name and a value to the query, percent-encoded.
     pub fn query(self, name: &str, value: impl std::fmt::Display) -> Self {
-        self.set(|plan| _ = plan.url.query_pairs_mut().append_pair(name, &value.to_string()))
+        self.set(|plan| {
+            plan.url.query_pairs_mut().append_pair(name, &value.to_string());
+        })
     }
 
     /// Sets a header, replacing earlier values. `Content-Length` declares the length of a stream,
@@ -104,6 +112,10 @@ impl ClientRequest {
                 plan.remove_header("content-encoding");
                 plan.stated_length = None;
             }
+            if plan.forwarded.is_some() {
+                // They describe the body that this one replaces.
+                plan.trailers = None;
+            }
             plan.stated_length = body.file_length().or(plan.stated_length);
             plan.body =
                 body.whole().map_or_else(|stream| Outgoing::Stream(Some(stream)), Outgoing::Whole);
@@ -119,6 +131,11 @@ impl ClientRequest {
                 self.change(|_| Err(Error::new(error).context("cannot write the body as JSON")))
             }
         }
+    }
+
+    /// Sends `trailers` after the body, as they are when it ends. The body is then sent in chunks.
+    pub fn trailers(self, trailers: &Trailers) -> Self {
+        self.set(|plan| plan.trailers = Some(trailers.clone()))
     }
 
     /// The deadline for all of it, from now to the answer's last byte. Where a body is a stream, in
@@ -152,7 +169,7 @@ impl ClientRequest {
     /// Sends the request, and gives the whole answer, whatever its status.
     #[track_caller]
     pub fn send(self) -> Promise<Answer> {
-        self.start(Taker::Whole).0
+        self.start(Consumer::Whole).0
     }
 
     /// Sends the request, and gives its answer's JSON. A status other than 2xx is an error.
@@ -173,18 +190,18 @@ impl ClientRequest {
     /// faster than the body is read, and dropping that closes the connection.
     #[track_caller]
     pub fn open(self) -> Promise<Answer<Reader>> {
-        self.start(Taker::Head).0
+        self.start(Consumer::Head).0
     }
 
     #[track_caller]
     pub(super) fn start<T: 'static>(
         self,
-        taker: fn(Resolver<T>) -> Taker,
+        consumer: fn(Resolver<T>) -> Consumer,
     ) -> (Promise<T>, Option<Rc<Call>>) {
         match self.plan {
             Ok(plan) => {
                 let (promise, resolver) = Promise::pending();
-                (promise, Some(Call::start(self.pool, plan, taker(resolver))))
+                (promise, Some(Call::start(self.pool, plan, consumer(resolver))))
             }
             Err(error) => (Promise::ready(Err(error)), None),
         }

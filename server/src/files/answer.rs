@@ -4,13 +4,15 @@ use super::Settings;
 use super::batch::Wanted;
 use super::cache::{Contents, Snapshot};
 use super::lookup::{Finding, Found};
-use crate::codec::list;
 use crate::fs::FileRange;
+use crate::http::list;
 use crate::message::Headers;
+use crate::stats::{Limit, LoopStats};
 use crate::{Error, ErrorKind, Reply, Result};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 use rondel_reactor::log;
 use rondel_reactor::plumbing::CheckedRange;
+use rondel_reactor::plumbing::descriptors::{Permit, Use};
 use rustix::io::Errno;
 use std::io;
 use std::ops::Range;
@@ -48,7 +50,7 @@ pub(super) fn answer(finding: &Finding, wanted: Wanted) {
     };
     let Wanted { response, files, default_policy, .. } = wanted;
     let Found { snapshot, path, .. } = found;
-    let conditions = response.exchange.take_conditions();
+    let conditions = crate::message::Conditions::take(&response.exchange);
     let mut range = 0..0;
     let response = response.change(|reply| {
         describe(reply, found, &files.0, default_policy)?;
@@ -65,7 +67,16 @@ pub(super) fn answer(finding: &Finding, wanted: Wanted) {
         }
         Contents::Disk(file, version) => {
             let part = FileRange { file: file.clone(), path: path.as_path().into(), range };
-            response.send(CheckedRange { part, permit: None, version: Some(*version) });
+            match Permit::ask(Use::Download) {
+                Ok(permit) => {
+                    let permit = Some(permit.into());
+                    response.send(CheckedRange { part, permit, version: Some(*version) });
+                }
+                Err(error) => {
+                    LoopStats::current().limit_fired(Limit::Descriptors);
+                    response.fail(error);
+                }
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Decompressing. A kilobyte can become a megabyte, so it is the output that is limited.
 
 use super::{Conversion, PIECE};
-use crate::codec::Refusal;
+use crate::http::Refusal;
 use crate::stream::Reader;
 use crate::{Error, Promise, Result};
 use bytes::{Buf, Bytes};

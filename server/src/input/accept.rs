@@ -1,5 +1,5 @@
 use crate::Request;
-use crate::codec::list;
+use crate::http::list;
 
 impl Request<'_> {
     /// Whether `Accept-Encoding` allows this content coding (RFC 9110 12.5.3).

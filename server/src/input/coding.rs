@@ -1,6 +1,6 @@
 //! Bodies that are not simply the content: compressed ones, and parts of a resource.
 
-use crate::codec::list;
+use crate::http::list;
 use crate::message::Decoded;
 use crate::stream::Reader;
 use crate::{Error, Next, Request, Response, Result};

@@ -3,21 +3,11 @@
 //! A proxy maintains either `X-Forwarded-*` or `Forwarded`, and passes the other on as the client
 //! wrote it. Nothing in a request says which, so each proxy is trusted for one of them.
 
-use crate::Request;
-use crate::codec::is_host;
+use crate::http::is_host;
+use crate::{ProxyHeaders, Request};
 use ipnet::IpNet;
 use smallvec::SmallVec;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-
-/// The fields in which a proxy reports its client.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProxyHeaders {
-    /// `X-Forwarded-For`, `-Proto` and `-Host`, as nginx, HAProxy and cloud balancers are usually
-    /// set up to send. The proxy must remove any of the three that it does not set.
-    XForwarded,
-    /// `Forwarded` (RFC 7239).
-    Forwarded,
-}
 
 /// One proxy's report of who connected to it.
 #[derive(Clone, Copy, Default)]
@@ -94,7 +84,7 @@ impl Request<'_> {
     }
 
     fn members(&self, name: &'static str) -> impl Iterator<Item = &str> {
-        let members = self.header_values(name).flat_map(crate::codec::list);
+        let members = self.header_values(name).flat_map(crate::http::list);
         members.map(|member| str::from_utf8(member).unwrap_or("unknown"))
     }
 }

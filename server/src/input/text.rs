@@ -30,6 +30,7 @@ impl Request<'_> {
     /// The body, if it is all here and is not compressed.
     #[track_caller]
     pub(super) fn plain_body(&self) -> Result<&[u8]> {
+        self.check_body_has_come()?;
         if self.route_info().streams_body {
             return Err(Error::new("this route streams its body: read it with `req.stream()`"));
         }

@@ -25,6 +25,8 @@ pub struct Body<'a> {
     pub(super) media: Media,
 }
 
+opaque_debug!(Body<'a>);
+
 pub(super) enum Source<'a> {
     Borrowed(&'a [u8]),
     Owned(Vec<u8>),

@@ -1,12 +1,14 @@
-//! One request's life: shared by its `Request`, its `Response` and its connection.
+//! What is shared by a `Request`, its `Response` and their connection.
 //!
 //! A handler only writes here and wakes the connection. So a late answer cannot reach another
 //! client, and the order in which answers are given does not matter.
 
-use super::{Headers, Reply, Switched};
-use crate::stream::Reader;
-use crate::{Error, Result};
-use rondel_reactor::origin::Origin;
+use super::Reply;
+use super::departure::Departure;
+use super::failure::FailureState;
+use crate::Result;
+use crate::stats::Ending;
+use rondel_reactor::origin::{Context, Origin};
 use rondel_reactor::plumbing::SocketWaker;
 use rondel_reactor::plumbing::drop_contained;
 use slab::Slab;
@@ -53,6 +55,8 @@ pub(crate) enum Stage {
     Open,
     /// It was dropped unanswered. An error may yet say why.
     Dropped,
+    /// Middleware read a body that had not come. It will run again, and what it does now is ignored.
+    Suspended,
     /// An error waits for the error handler.
     Failed,
     Answered,
@@ -62,7 +66,7 @@ pub(crate) enum Stage {
 
 pub(super) type SendHook = Box<dyn FnOnce(&mut Reply) -> Result<()>>;
 pub(super) type CloseCallback = Box<dyn FnOnce(CloseReason) -> Result<()>>;
-type ShutdownCallback = Box<dyn FnOnce() -> Result<()>>;
+pub(super) type ShutdownCallback = Box<dyn FnOnce() -> Result<()>>;
 
 pub(crate) struct Exchange {
     slot: u32,
@@ -78,34 +82,35 @@ pub(crate) struct Exchange {
     extras: RefCell<Extras>,
 }
 
-/// What most requests never need.
+/// What most requests never need. A feature keeps its own state in `held` or `values`, under a type
+/// of its own.
 #[derive(Default)]
-pub(crate) struct Extras {
-    pub(super) on_send: Vec<(Origin, SendHook)>,
-    pub(super) on_close: Vec<(Origin, CloseCallback)>,
-    pub(super) on_shutdown: Vec<(Origin, ShutdownCallback)>,
-    pub(super) values: Vec<Box<dyn Any>>,
-    pub(super) error: Option<Error>,
-    pub(super) dropped_in: Option<Origin>,
-    pub(super) failures: u8,
-    pub(super) closed: Option<CloseReason>,
-    /// A streamed request body that the handler has not taken.
-    pub body: Option<Reader>,
-    /// The request's `Range` and `If-…` fields, kept for an answer that is a file.
-    pub conditions: Headers,
-    /// The request asks for another protocol, and is alone on its connection.
-    pub may_switch: bool,
-    /// What takes the connection over, if the answer is still 101 when it is written.
-    pub protocol: Option<Box<Switched>>,
-    pub takes_fin_as_leaving: bool,
-    /// The handler's own callbacks write the body, so that their errors concern it.
-    pub(super) is_live_stream: bool,
-    /// The connection is to be reset at once.
-    pub is_cut: bool,
-    pub timed_out: bool,
-    /// The status, once the answer's head has been written.
-    pub status_sent: Option<u16>,
-    pub body_bytes_sent: u64,
+pub(super) struct Extras {
+    pub hooks: Hooks,
+    pub failure: FailureState,
+    pub departure: Departure,
+    /// These last until the close callbacks have run.
+    values: Vec<Box<dyn Any>>,
+    /// These are dropped as soon as the exchange ends.
+    held: Vec<Box<dyn Any>>,
+    pub closed: Option<CloseReason>,
+    sent: Option<Sent>,
+}
+
+#[derive(Default)]
+pub(super) struct Hooks {
+    pub on_send: Vec<(Origin, SendHook)>,
+    pub on_close: Vec<(Origin, CloseCallback)>,
+    pub on_shutdown: Vec<(Origin, ShutdownCallback)>,
+}
+
+/// How much of a response has been written.
+#[derive(Clone, Copy)]
+pub(crate) struct Sent {
+    /// The status under which it was counted.
+    #[cfg_attr(not(feature = "access-log"), expect(dead_code))]
+    pub status: u16,
+    pub body_bytes: u64,
 }
 
 impl Drop for Extras {
@@ -115,10 +120,10 @@ impl Drop for Extras {
 }
 
 impl Exchange {
-    /// `at_hand` is one that [`end`](Self::end) gave back.
+    /// `spare` is one that [`end`](Self::end) gave back.
     #[inline(always)]
-    pub fn begin(at_hand: Option<Rc<Self>>) -> Rc<Self> {
-        let exchange = at_hand.unwrap_or_else(Self::take_spare);
+    pub fn begin(spare: Option<Rc<Self>>) -> Rc<Self> {
+        let exchange = spare.unwrap_or_else(Self::take_spare);
         GENERATION.set(GENERATION.get().wrapping_add(1).max(1));
         exchange.generation.set(GENERATION.get());
         exchange
@@ -153,6 +158,7 @@ impl Exchange {
     }
 
     pub fn find(id: u64) -> Option<Rc<Self>> {
+        let id = id & !Context::SHIELDED;
         let exchange = TABLE.with_borrow(|table| table.all.get((id >> 32) as usize)?.upgrade())?;
         (id != 0 && exchange.id() == id).then_some(exchange)
     }
@@ -163,14 +169,14 @@ impl Exchange {
     }
 
     /// Keep the borrow brief, and run no user's code under it, a destructor included.
-    pub fn extras(&self) -> RefMut<'_, Extras> {
+    pub(super) fn extras(&self) -> RefMut<'_, Extras> {
         self.has_extras.set(true);
         self.extras.borrow_mut()
     }
 
     /// Whether this is true of the extras, if there are any.
     #[inline]
-    pub fn has(&self, test: impl FnOnce(&Extras) -> bool) -> bool {
+    pub(super) fn has(&self, test: impl FnOnce(&Extras) -> bool) -> bool {
         self.has_extras() && test(&self.extras.borrow())
     }
 
@@ -182,16 +188,38 @@ impl Exchange {
         self.extras.borrow().values.iter().rev().find_map(|value| value.downcast_ref()).cloned()
     }
 
-    /// The answer's status, and how much of its body has been written.
-    #[cfg(feature = "access-log")]
-    pub fn sent(&self) -> (u16, u64) {
-        let extras = self.extras.borrow();
-        (extras.status_sent.unwrap_or(ABANDONED), extras.body_bytes_sent)
+    /// Keeps a value until it is [taken](Self::take), or the exchange ends.
+    pub fn hold<T: 'static>(&self, value: T) {
+        self.extras().held.push(Box::new(value));
     }
 
-    #[cfg(feature = "files")]
-    pub fn take_conditions(&self) -> Headers {
-        std::mem::take(&mut self.extras.borrow_mut().conditions)
+    pub fn holds<T: 'static>(&self) -> bool {
+        self.has(|extras| extras.held.iter().any(|value| value.is::<T>()))
+    }
+
+    pub fn take<T: 'static>(&self) -> Option<T> {
+        let held = &mut self.extras.borrow_mut().held;
+        let position = held.iter().position(|value| value.is::<T>())?;
+        held.swap_remove(position).downcast().ok().map(|value| *value)
+    }
+
+    #[cfg(feature = "access-log")]
+    pub fn sent(&self) -> Sent {
+        self.extras.borrow().sent.unwrap_or(Sent { status: ABANDONED, body_bytes: 0 })
+    }
+
+    /// Only a close callback could ask, so an exchange that has no extras keeps no record.
+    #[inline]
+    pub fn note_head_sent(&self, status: u16) {
+        if self.has_extras() {
+            self.extras().sent = Some(Sent { status, body_bytes: 0 });
+        }
+    }
+
+    pub fn note_body_sent(&self, count: u64) {
+        if let Some(sent) = &mut self.extras.borrow_mut().sent {
+            sent.body_bytes += count;
+        }
     }
 
     /// From now on, changes wake the connection. One that answers at once never needs this.
@@ -206,21 +234,47 @@ impl Exchange {
         }
     }
 
+    /// Has the connection reset at once.
     pub fn cut(&self) {
-        self.extras().is_cut = true;
+        self.extras().failure.is_cut = true;
         self.wake();
     }
 
+    pub fn is_cut(&self) -> bool {
+        self.has(|extras| extras.failure.is_cut)
+    }
+
+    /// Makes the `Response` that is out idle, until [`reopen`](Self::reopen) allows a new one.
+    pub fn suspend(&self) {
+        self.ticket.update(|ticket| ticket.wrapping_add(1));
+        self.stage.set(Stage::Suspended);
+        self.wake();
+    }
+
+    pub fn reopen(&self) {
+        if self.stage.get() == Stage::Suspended {
+            self.stage.set(Stage::Open);
+        }
+    }
+
+    /// Whether neither a response nor an error has been given.
+    #[inline]
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self.stage.get(), Stage::Open | Stage::Dropped | Stage::Suspended)
+    }
+
     pub fn announce_shutdown(&self) {
-        if self.has(|extras| !extras.on_shutdown.is_empty()) {
-            let callbacks = std::mem::take(&mut self.extras().on_shutdown);
-            callbacks.into_iter().for_each(|(origin, callback)| origin.call(callback));
+        if self.has(|extras| !extras.hooks.on_shutdown.is_empty()) {
+            let callbacks = std::mem::take(&mut self.extras().hooks.on_shutdown);
+            for (origin, callback) in callbacks {
+                origin.call(callback);
+            }
         }
     }
 
     #[inline]
     pub fn awaits_close(&self) -> bool {
-        self.has(|extras| !extras.on_close.is_empty())
+        self.has(|extras| !extras.hooks.on_close.is_empty())
     }
 
     /// Ends the exchange, and queues its close callbacks. If nothing else holds it, it is given back
@@ -243,17 +297,19 @@ impl Exchange {
         self.stage.set(Stage::Taken);
         self.waker.set(None);
         let mut extras = self.extras();
-        let reason = if extras.timed_out { CloseReason::TimedOut } else { reason };
+        let reason = if extras.failure.is_timeout { CloseReason::TimedOut } else { reason };
         extras.closed = Some(reason);
-        let on_close = std::mem::take(&mut extras.on_close);
-        let on_send = std::mem::take(&mut extras.on_send);
-        let on_shutdown = std::mem::take(&mut extras.on_shutdown);
-        let unused = (extras.body.take(), extras.protocol.take());
+        let Hooks { on_send, on_close, on_shutdown } = std::mem::take(&mut extras.hooks);
+        let held = std::mem::take(&mut extras.held);
         drop(extras);
         let content = std::mem::take(&mut self.reply.borrow_mut().content);
         on_send.into_iter().for_each(drop_contained);
         on_shutdown.into_iter().for_each(drop_contained);
-        drop_contained((unused, content));
+        drop_contained((held, content));
+        match reason {
+            CloseReason::Finished => self.stop_tracking_work(),
+            _ => self.cancel_if_asked(),
+        }
         for (origin, callback) in on_close {
             self.queue_close_callback(origin, callback, reason);
         }
@@ -267,7 +323,11 @@ impl Exchange {
         reason: CloseReason,
     ) {
         let exchange = self.clone();
-        origin.queue_close(move || callback(reason).map(|()| Self::keep(exchange.into_spare())));
+        origin.queue_close(move || {
+            callback(reason)?;
+            Self::keep(exchange.into_spare());
+            Ok(())
+        });
     }
 
     #[inline(always)]
@@ -286,10 +346,16 @@ impl Exchange {
         Some(self)
     }
 
-    pub fn keep(mut exchange: Option<Rc<Self>>) {
+    pub fn keep(exchange: Option<Rc<Self>>) {
+        // The table is gone if the thread is ending.
         let _ = TABLE.try_with(|table| {
             let spare = &mut table.borrow_mut().spare;
-            spare.extend(exchange.take_if(|_| spare.len() < SPARE_LIMIT));
+            if spare.len() < SPARE_LIMIT {
+                spare.extend(exchange);
+                return None;
+            }
+            // Dropping an exchange borrows the table, so that must wait until this borrow has ended.
+            exchange
         });
     }
 }
@@ -298,5 +364,20 @@ impl Drop for Exchange {
     fn drop(&mut self) {
         // The table itself is gone if the thread is ending.
         let _ = TABLE.try_with(|table| table.borrow_mut().all.remove(self.slot as usize));
+    }
+}
+
+impl From<Ending> for CloseReason {
+    fn from(ending: Ending) -> Self {
+        use Ending::*;
+        match ending {
+            Finished => Self::Finished,
+            Client | Reset => Self::ClientLeft,
+            IdleTimeout | HeadTimeout | BodyTimeout | WriteTimeout | HandshakeTimeout => {
+                Self::TimedOut
+            }
+            Shutdown => Self::ShuttingDown,
+            Refused | StreamFailed | Memory | TlsFailed | MadeRoom => Self::Cut,
+        }
     }
 }

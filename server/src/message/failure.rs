@@ -1,7 +1,7 @@
 //! How an error, a panic or a forgotten response becomes an answer.
 
-use super::{Exchange, RequestId, Response, Stage};
-use crate::codec::reason;
+use super::{Exchange, RequestId, Response, ResponseTrailers, Stage};
+use crate::http::reason;
 
 use crate::{Error, ErrorKind, Result};
 use rondel_reactor::log;
@@ -11,6 +11,7 @@ use std::panic::Location;
 use std::rc::Rc;
 
 /// An error on its way to the client, as [`App::on_error`](crate::App::on_error) gets it.
+#[derive(Debug)]
 pub struct Failure {
     error: Error,
 }
@@ -45,6 +46,19 @@ fn status_of(error: &Error) -> u16 {
     }
 }
 
+#[derive(Default)]
+pub(super) struct FailureState {
+    /// It waits here for the error handler.
+    error: Option<Error>,
+    count: u8,
+    /// The callback that dropped the `Response`.
+    pub dropped_in: Option<Origin>,
+    /// The handler's own callbacks write the body, so that their errors concern it.
+    pub is_live_stream: bool,
+    pub is_cut: bool,
+    pub is_timeout: bool,
+}
+
 type HandleError = dyn Fn(&Failure, Response) -> Result<()>;
 
 pub(crate) struct ErrorHandler {
@@ -60,9 +74,9 @@ pub(crate) fn install_error_router() {
     });
 }
 
-fn log_late(origin: Origin, error: &Error) {
-    // Finding that the client has gone is no fault.
-    if error.kind() != ErrorKind::Closed {
+pub(super) fn log_late(origin: Origin, error: &Error) {
+    // Finding that the client has gone, or being cancelled because it has, is no fault.
+    if !matches!(error.kind(), ErrorKind::Closed | ErrorKind::Cancelled) {
         log::error(format_args!("{origin} failed after its request was over: {error:?}"));
     }
 }
@@ -71,9 +85,11 @@ impl Exchange {
     /// Answers with `error` if it is not too late, and logs it if it is the server's fault.
     #[cold]
     pub fn fail(&self, origin: Origin, error: Error) {
-        let is_live_stream = self.has(|extras| extras.is_live_stream && extras.closed.is_none());
+        let is_live_stream =
+            self.has(|extras| extras.failure.is_live_stream && extras.closed.is_none());
         match self.stage.get() {
             Stage::Open | Stage::Dropped => {}
+            Stage::Suspended => return,
             Stage::Answered if is_live_stream => {}
             Stage::Taken if is_live_stream => {
                 self.cut();
@@ -89,10 +105,17 @@ impl Exchange {
         self.refuse(error);
     }
 
+    pub fn time_out(&self, origin: Origin, error: Error) {
+        self.extras().failure.is_timeout = true;
+        self.reopen();
+        self.fail(origin, error);
+    }
+
     /// Replaces whatever answer there is with the one for `error`.
     pub fn refuse(&self, error: Error) {
-        let mut extras = self.extras();
-        (extras.error, extras.is_live_stream) = (Some(error), false);
+        let failure = &mut self.extras().failure;
+        failure.error = Some(error);
+        failure.is_live_stream = false;
         self.ticket.update(|ticket| ticket.wrapping_add(1));
         self.stage.set(Stage::Failed);
         self.wake();
@@ -112,15 +135,17 @@ impl Exchange {
     fn make_ready(self: &Rc<Self>, context: Context, handler: Option<&ErrorHandler>) -> bool {
         loop {
             match self.stage.get() {
-                Stage::Open | Stage::Taken => return false,
+                Stage::Open | Stage::Suspended | Stage::Taken => return false,
                 Stage::Dropped => {
-                    let origin = self.extras().dropped_in.unwrap_or(Origin::current());
+                    let origin = self.extras().failure.dropped_in.unwrap_or(Origin::current());
                     let error = Error::new("the response was dropped without an answer");
                     self.fail(Origin { context, ..origin }, error.at(origin.site));
                 }
                 Stage::Failed => self.answer_error(context, handler),
                 Stage::Answered => {
-                    let Some((origin, hook)) = self.extras().on_send.pop() else { return true };
+                    let Some((origin, hook)) = self.extras().hooks.on_send.pop() else {
+                        return true;
+                    };
                     // While it is open, the hook's own error can still replace the answer.
                     self.stage.set(Stage::Open);
                     Origin { context, ..origin }.call(|| {
@@ -135,13 +160,15 @@ impl Exchange {
 
     fn answer_error(self: &Rc<Self>, context: Context, handler: Option<&ErrorHandler>) {
         let mut extras = self.extras();
-        let failure =
-            Failure { error: extras.error.take().expect("a failed exchange has its error") };
-        extras.failures = extras.failures.saturating_add(1);
+        let failure = Failure {
+            error: extras.failure.error.take().expect("a failed exchange has its error"),
+        };
+        extras.failure.count = extras.failure.count.saturating_add(1);
         // An error handler that has failed gets no second try.
-        let handler = handler.filter(|_| extras.failures == 1);
+        let handler = handler.filter(|_| extras.failure.count == 1);
         drop(extras);
 
+        self.take::<ResponseTrailers>();
         self.reply.borrow_mut().reset_for_error(failure.status());
         if failure.error.kind() == ErrorKind::Busy {
             self.reply.borrow_mut().set_header("retry-after", "1").expect("the field is valid");

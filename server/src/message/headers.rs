@@ -1,4 +1,4 @@
-use crate::codec::{is_field_byte, is_token};
+use crate::http::{is_field_byte, is_token};
 use crate::{Error, Result};
 use std::cell::OnceCell;
 

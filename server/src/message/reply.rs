@@ -1,6 +1,8 @@
+//! A response between being given and being written.
+
 use super::Headers;
 use super::body::{Body, Content, Media, SMALL, Source, clear_for_reuse};
-use crate::codec::list;
+use crate::http::list;
 use crate::stream::Reader;
 use crate::{Error, Result};
 use bytes::Bytes;
@@ -21,6 +23,8 @@ pub struct Reply {
     /// The size of a whole body that was taken as a stream, and so is still in memory.
     pub(crate) taken_bytes: usize,
 }
+
+opaque_debug!(Reply);
 
 impl Default for Reply {
     fn default() -> Self {
@@ -100,7 +104,8 @@ impl Reply {
     /// Removes every value of a header.
     pub fn remove_header(&mut self, name: &str) {
         if name.eq_ignore_ascii_case("content-type") {
-            (self.has_own_type, self.media) = (false, Media::None);
+            self.has_own_type = false;
+            self.media = Media::None;
         } else if name.eq_ignore_ascii_case("content-length") {
             self.stated_length = None;
         }
@@ -218,6 +223,13 @@ impl Reply {
         }
     }
 
+    pub(crate) fn backlog(&self) -> usize {
+        match &self.content {
+            Content::Stream(stream) => stream.buffered(),
+            _ => 0,
+        }
+    }
+
     /// The memory that only this reply holds.
     pub(crate) fn owned_bytes(&self) -> usize {
         match &self.content {
@@ -257,7 +269,11 @@ impl Reply {
         self.headers.clear();
         clear_for_reuse(&mut self.buffer);
         self.drop_content();
-        (self.status, self.media, self.has_own_type) = (200, Media::None, false);
-        (self.stated_length, self.closes, self.taken_bytes) = (None, false, 0);
+        self.status = 200;
+        self.media = Media::None;
+        self.has_own_type = false;
+        self.stated_length = None;
+        self.closes = false;
+        self.taken_bytes = 0;
     }
 }

@@ -1,36 +1,20 @@
-use super::{Exchange, Headers, Latin1Values};
-use crate::codec::{Head, Target};
-use crate::metrics::RouteStats;
+//! A request, lent from the read buffer or kept for later.
+
+use super::{AwaitedBody, Exchange, Headers, Latin1Values, RouteInfo};
+use crate::http::RequestHead;
+use crate::http::Target;
 use crate::stream::Reader;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 use bytes::Bytes;
-use ipnet::IpNet;
-use rondel_reactor::origin::Label;
+use rondel_reactor::plumbing::memory::{Charge, charged};
 use smallvec::SmallVec;
 #[cfg(feature = "text")]
 use std::cell::OnceCell;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Duration;
 
-/// What a request's route says about it.
-#[derive(Clone)]
-pub(crate) struct RouteInfo {
-    /// Empty for a request that matched no route.
-    pub pattern: Box<str>,
-    pub label: Label,
-    pub site: &'static std::panic::Location<'static>,
-    pub param_names: Box<[Box<str>]>,
-    pub body_limit: u64,
-    pub streams_body: bool,
-    pub takes_raw_body: bool,
-    pub allows_content_range: bool,
-    pub timeout: Duration,
-    pub is_essential: bool,
-    pub trusted_proxies: Rc<[(IpNet, crate::ProxyHeaders)]>,
-    pub stats: Arc<RouteStats>,
-}
+/// What a kept request costs beyond its target and its headers.
+const KEPT_OVERHEAD: usize = 1024;
 
 /// Where each parameter lies in the path.
 pub(crate) type Params = SmallVec<[(u32, u32); 4]>;
@@ -72,7 +56,7 @@ enum Parts<'a> {
 /// A request as it lies in the connection's hands.
 #[derive(Clone, Copy)]
 pub(crate) struct Lent<'a> {
-    pub head: &'a Head<'a>,
+    pub head: &'a RequestHead<'a>,
     pub params: &'a Params,
     pub body: &'a [u8],
     pub peer: &'a Peer,
@@ -88,6 +72,9 @@ struct Kept {
     headers: Headers,
     params: Params,
     body: Bytes,
+    /// Takes the place of `body` in a request that was made before that had come.
+    awaited: Option<Rc<AwaitedBody>>,
+    _charge: Charge,
     peer: Peer,
     route: Rc<RouteInfo>,
     exchange: Rc<Exchange>,
@@ -99,12 +86,32 @@ struct Kept {
     decode_stream: Option<fn(&Request) -> Reader>,
 }
 
+/// A streamed body that the handler has not taken.
+pub(crate) struct UnreadBody(pub Reader);
+
 /// What takes the place of a body that was not sent as the plain content.
 pub(crate) enum Decoded {
     #[cfg(feature = "compression")]
     Whole(Bytes),
     /// This is given the request as it was sent.
     Stream(fn(&Request) -> Reader),
+}
+
+impl Kept {
+    fn body(&self) -> &Bytes {
+        let awaited = self.awaited.as_ref().and_then(|awaited| awaited.read());
+        awaited.unwrap_or(&self.body)
+    }
+}
+
+impl std::fmt::Debug for Request<'_> {
+    /// The query and the headers are left out, since they often hold secrets.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut request = f.debug_struct("Request");
+        request.field("method", &self.method());
+        request.field("path", &self.path());
+        request.finish_non_exhaustive()
+    }
 }
 
 impl<'a> Request<'a> {
@@ -133,6 +140,24 @@ impl<'a> Request<'a> {
         drop(self);
         Rc::make_mut(&mut kept).body = body;
         Request::of(Parts::Kept(kept))
+    }
+
+    /// A copy whose body has yet to come.
+    pub(crate) fn with_awaited_body(&self, body: Rc<AwaitedBody>) -> Request<'static> {
+        let mut kept = self.keep();
+        Rc::make_mut(&mut kept).awaited = Some(body);
+        Request::of(Parts::Kept(kept))
+    }
+
+    /// Fails if the body has yet to come, so that nothing takes it for an empty one.
+    pub(crate) fn check_body_has_come(&self) -> Result<()> {
+        if let Parts::Kept(kept) = &self.parts
+            && let Some(awaited) = &kept.awaited
+            && awaited.read().is_none()
+        {
+            return Err(Error::of_kind(ErrorKind::Cancelled, "the request's body has not come"));
+        }
+        Ok(())
     }
 
     #[cfg(feature = "files")]
@@ -170,28 +195,34 @@ impl<'a> Request<'a> {
     #[cfg(feature = "client")]
     pub(crate) fn is_1_0(&self) -> bool {
         match &self.parts {
-            Parts::Lent(lent) => lent.head.is_1_0,
+            Parts::Lent(lent) => lent.head.version == crate::http::Version::Http10,
             Parts::Kept(kept) => kept.is_1_0,
         }
     }
 
     fn keep(&self) -> Rc<Kept> {
         match self.parts {
-            Parts::Lent(Lent { head, params, body, peer, route, exchange }) => Rc::new(Kept {
-                method: head.method_name.into(),
-                target_text: head.target_text.into(),
-                target: head.target,
-                headers: head.fields.iter().collect(),
-                params: params.clone(),
-                body: Bytes::copy_from_slice(body),
-                peer: *peer,
-                route: route.clone(),
-                exchange: exchange.clone(),
-                #[cfg(feature = "client")]
-                is_1_0: head.is_1_0,
-                sent: None,
-                decode_stream: None,
-            }),
+            Parts::Lent(Lent { head, params, body, peer, route, exchange }) => {
+                let headers: Headers = head.fields.iter().collect();
+                let size = KEPT_OVERHEAD + head.target_text.len() + headers.as_bytes().len();
+                Rc::new(Kept {
+                    method: head.method_name.into(),
+                    target_text: head.target_text.into(),
+                    target: head.target,
+                    headers,
+                    awaited: None,
+                    _charge: Charge::new(size),
+                    params: params.clone(),
+                    body: charged(body.to_vec()),
+                    peer: *peer,
+                    route: route.clone(),
+                    exchange: exchange.clone(),
+                    #[cfg(feature = "client")]
+                    is_1_0: head.version == crate::http::Version::Http10,
+                    sent: None,
+                    decode_stream: None,
+                })
+            }
             Parts::Kept(ref kept) => kept.clone(),
         }
     }
@@ -308,15 +339,15 @@ impl<'a> Request<'a> {
     pub fn body(&self) -> &[u8] {
         match &self.parts {
             Parts::Lent(lent) => lent.body,
-            Parts::Kept(kept) => &kept.body,
+            Parts::Kept(kept) => kept.body(),
         }
     }
 
     /// The body, to keep. A large one is shared rather than copied.
     pub fn bytes(&self) -> Bytes {
         match &self.parts {
-            Parts::Lent(lent) => Bytes::copy_from_slice(lent.body),
-            Parts::Kept(kept) => kept.body.clone(),
+            Parts::Lent(lent) => charged(lent.body.to_vec()),
+            Parts::Kept(kept) => kept.body().clone(),
         }
     }
 
@@ -327,6 +358,9 @@ impl<'a> Request<'a> {
     /// limit, the stream fails and the client is told why.
     #[track_caller]
     pub fn stream(&self) -> Reader {
+        if let Err(error) = self.check_body_has_come() {
+            return Reader::failed(error);
+        }
         if !self.route_info().streams_body {
             return self.bytes().into();
         }
@@ -337,7 +371,7 @@ impl<'a> Request<'a> {
         }
         // The client may be waiting for a 100 Continue.
         self.exchange().wake();
-        if let Some(body) = self.exchange().extras().body.take() {
+        if let Some(UnreadBody(body)) = self.exchange().take() {
             return body;
         }
         Reader::failed(Error::new("the request's body was taken before, or the request is over"))

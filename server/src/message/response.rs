@@ -1,3 +1,5 @@
+//! The handle with which a request is answered.
+
 use super::body::Media;
 use super::{Body, CloseReason, Exchange, Reply, Stage};
 use crate::stream::{Reader, Writer, pipe};
@@ -21,6 +23,8 @@ pub struct Response {
     pub(crate) exchange: Rc<Exchange>,
     ticket: u32,
 }
+
+opaque_debug!(Response);
 
 impl Response {
     #[inline]
@@ -127,9 +131,14 @@ impl Response {
         redirect.end();
     }
 
-    /// Answers as if the callback had returned `error`.
+    /// Answers as if the callback had returned `error`. If the response is no longer
+    /// [open](Self::is_open), the error is only logged.
     pub fn fail(self, error: Error) {
-        self.exchange.fail(Origin::current(), error);
+        if self.is_open() {
+            self.exchange.fail(Origin::current(), error);
+        } else if self.exchange.stage.get() != Stage::Suspended {
+            super::failure::log_late(Origin::current(), &error);
+        }
     }
 
     /// Begins an answer whose body is written piece by piece.
@@ -158,7 +167,7 @@ impl Response {
     /// Sends a stream that this request's own callbacks write.
     pub(crate) fn send_live(self, stream: Reader) {
         if self.is_open() {
-            self.exchange.extras().is_live_stream = true;
+            self.exchange.extras().failure.is_live_stream = true;
         }
         self.send(stream);
     }
@@ -169,7 +178,7 @@ impl Response {
     pub fn on_send<O: Outcome>(&self, hook: impl FnOnce(&mut Reply) -> O + 'static) {
         if self.is_open() {
             let hook = Box::new(|reply: &mut Reply| hook(reply).into_result());
-            self.exchange.extras().on_send.push((Origin::here(Kind::Middleware), hook));
+            self.exchange.extras().hooks.on_send.push((Origin::here(Kind::Middleware), hook));
         }
     }
 
@@ -182,7 +191,7 @@ impl Response {
         let mut extras = self.exchange.extras();
         match extras.closed {
             Some(reason) => self.exchange.queue_close_callback(origin, callback, reason),
-            None => extras.on_close.push((origin, callback)),
+            None => extras.hooks.on_close.push((origin, callback)),
         }
     }
 
@@ -192,7 +201,7 @@ impl Response {
     pub fn on_shutdown<O: Outcome>(&self, callback: impl FnOnce() -> O + 'static) {
         if self.is_open() {
             let callback = Box::new(|| callback().into_result());
-            self.exchange.extras().on_shutdown.push((Origin::here(Kind::Close), callback));
+            self.exchange.extras().hooks.on_shutdown.push((Origin::here(Kind::Close), callback));
             self.exchange.wake();
         }
     }
@@ -201,44 +210,16 @@ impl Response {
     /// answer is still written, and a long poll would not learn that it has gone.
     #[must_use = "nothing is sent until `send` or the like is called"]
     pub fn long_poll(self) -> Self {
-        self.exchange.extras().takes_fin_as_leaving = true;
+        self.exchange.extras().departure.takes_fin_as_leaving = true;
         self.exchange.wake();
         self
     }
 
     #[cold]
     fn abandon(&self) {
-        self.exchange.extras().dropped_in = Some(Origin::current());
+        self.exchange.extras().failure.dropped_in = Some(Origin::current());
         self.exchange.stage.set(Stage::Dropped);
         self.exchange.wake();
-    }
-}
-
-#[cfg(feature = "websocket")]
-impl Response {
-    pub(crate) fn may_switch(&self) -> bool {
-        self.exchange.has(|extras| extras.may_switch)
-    }
-
-    /// Answers with 101, after which the connection is `protocol`'s.
-    pub(crate) fn switch<'a>(
-        self,
-        fields: impl IntoIterator<Item = (&'a str, &'a str)>,
-        protocol: impl super::Protocol + 'static,
-    ) {
-        let response = self.change(|reply| {
-            reply.status = 101;
-            fields.into_iter().try_for_each(|(name, value)| reply.set_header(name, value))
-        });
-        if response.is_open() {
-            let protocol: Box<super::Switched> =
-                Box::new(super::Switched { account: Default::default(), protocol });
-            let mut extras = response.exchange.extras();
-            // So an error of the handler can still take the place of the 101.
-            (extras.protocol, extras.is_live_stream) = (Some(protocol), true);
-            drop(extras);
-            response.end();
-        }
     }
 }
 

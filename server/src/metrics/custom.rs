@@ -124,6 +124,8 @@ macro_rules! handles {
         #[derive(Clone, Copy)]
         pub struct $name(Handle);
 
+        opaque_debug!($name);
+
         impl $name {
             /// The series with these labels as well as those that this one has. A metric has at
             /// most 1,000; further ones share the series `{overflow="true"}`.

@@ -1,8 +1,9 @@
 //! Every built-in metric. `docs/metrics.md` lists the same.
 
 use super::text::{Labels, Page};
-use super::{Ending, Fleet, Limit, LoopStats, RouteStats};
+use crate::group::LoopGroup;
 use crate::health::{OngoingStall, Phase, Place, Snapshot};
+use crate::stats::{Ending, Limit, LoopStats, RouteStats};
 use rondel_reactor::plumbing::Counter;
 
 use crate::pool::{JobKind, JobStats, Pool};
@@ -27,10 +28,10 @@ impl<T> Each<'_, T> {
     }
 }
 
-pub(crate) fn render(fleet: &Fleet) -> String {
+pub(crate) fn render(group: &LoopGroup) -> String {
     let read = |(index, stats): (usize, Arc<LoopStats>)| {
         let labels =
-            if fleet.size() > 1 { Labels::default().and("loop", index) } else { Labels::default() };
+            if group.size() > 1 { Labels::default().and("loop", index) } else { Labels::default() };
         let routes = stats.used_routes().into_iter();
         let routes = routes.map(|(pattern, route)| (labels.and("route", pattern), route)).collect();
         Reading {
@@ -41,7 +42,7 @@ pub(crate) fn render(fleet: &Fleet) -> String {
             stats,
         }
     };
-    let loops: Vec<_> = fleet.loops().into_iter().map(read).collect();
+    let loops: Vec<_> = group.loops().into_iter().map(read).collect();
     let mut page = Page::default();
     event_loops(Each(&mut page, &loops));
     http(Each(&mut page, &loops));

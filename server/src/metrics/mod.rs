@@ -17,12 +17,9 @@
 
 mod custom;
 mod export;
-mod fleet;
 mod process;
-mod stats;
+pub(crate) mod scrape;
 mod text;
 
 pub use custom::{Counter, Gauge, Histogram, counter, gauge, histogram};
 pub(crate) use export::render;
-pub(crate) use fleet::Fleet;
-pub(crate) use stats::{Ending, Limit, LoopStats, RouteStats};

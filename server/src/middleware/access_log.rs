@@ -16,9 +16,9 @@ use std::time::SystemTime;
 ///  "status":200,"bytes":512,"micros":84,"outcome":"finished","id":"9f3c1e0a5b7d2c48-2a"}
 /// ```
 ///
-/// `status` is 499 if the client left unanswered, and `id` is there with
-/// [`request_ids`](super::request_ids). A request that is refused as malformed or too large before
-/// any middleware runs is not logged.
+/// `status` is 499 if the client left before its response was ready, and `id` is there with
+/// [`request_ids`](super::request_ids). A request whose head cannot be read has no route, and is not
+/// logged.
 pub fn access_log(
     output: impl Write + Send + 'static,
 ) -> Result<impl Fn(&Request, Response, Next)> {
@@ -33,9 +33,9 @@ pub fn access_log(
 
         let (sink, exchange) = (sink.clone(), req.exchange().clone());
         res.on_close(move |reason: CloseReason| {
-            let (status, bytes) = exchange.sent();
-            line.field("status", &status);
-            line.field("bytes", &bytes);
+            let sent = exchange.sent();
+            line.field("status", &sent.status);
+            line.field("bytes", &sent.body_bytes);
             line.field("micros", &Time::recent().since(began).as_micros());
             line.field("outcome", reason.name());
             if let Some(id) = exchange.value::<RequestId>() {

@@ -1,5 +1,5 @@
-use crate::metrics::{Limit, LoopStats};
 use crate::pool::{JobKind, Pool};
+use crate::stats::{Limit, LoopStats};
 use crate::{Error, ErrorKind, Next, Request, Response, Result, health};
 use std::time::Duration;
 

@@ -5,9 +5,9 @@ use super::guard::Guard;
 use super::pattern::{self, Shape};
 use super::router::{Nested, Route, Router};
 use super::table::{Resource, Table};
-use crate::codec::{Method, is_token};
+use crate::http::{Method, is_token};
 use crate::message::RouteInfo;
-use crate::metrics::LoopStats;
+use crate::stats::LoopStats;
 use crate::{Error, Limits, ProxyHeaders, Result};
 use foldhash::HashMap;
 use ipnet::IpNet;
@@ -126,6 +126,9 @@ impl Builder<'_> {
             site: route.handler.site,
             param_names: pattern::param_names(pattern),
             body_limit: route.body_limit.unwrap_or(self.limits.body_size),
+            min_body_rate: route.min_body_rate.unwrap_or(self.limits.min_body_rate),
+            middleware_reads_body: Rc::default(),
+            cancels_on_disconnect: route.cancels_on_disconnect,
             streams_body: route.streams_body,
             takes_raw_body: route.takes_raw_body,
             allows_content_range: route.allows_content_range,

@@ -10,6 +10,9 @@ use std::rc::Rc;
 pub(super) type Handler = Step<dyn Fn(&Request, Response) -> Result<()>>;
 pub(super) type Middleware = Step<dyn Fn(&Request, Response, Next) -> Result<()>>;
 
+/// Middleware that the server itself adds.
+pub(crate) type OwnStep = fn(&Request, Response, Next) -> Result<()>;
+
 /// A user's function, and the line that added it.
 pub(super) struct Step<F: ?Sized> {
     pub site: &'static Location<'static>,
@@ -83,9 +86,41 @@ impl Endpoint {
         endpoint
     }
 
+    /// The same from its step at `index` on.
+    pub fn starting_at(&self, index: usize) -> Self {
+        Self { middleware: self.middleware[index..].into(), ..self.clone() }
+    }
+
     /// The same, with a step of the server's own ahead of all middleware.
-    pub fn after(&self, step: fn(&Request, Response, Next) -> Result<()>) -> Self {
+    pub fn after(&self, step: OwnStep) -> Self {
         self.behind(&[Step { site: self.handler.site, run: Rc::new(step) }])
+    }
+
+    /// The same middleware, around another handler.
+    pub fn with_handler(
+        &self,
+        handler: impl Fn(&Request, Response) -> Result<()> + 'static,
+    ) -> Self {
+        let mut endpoint = self.clone();
+        endpoint.handler.run = Rc::new(handler);
+        endpoint
+    }
+
+    /// The same, with `position` set to the index of each step as that begins.
+    pub fn tracking(&self, position: &Rc<Cell<usize>>) -> Self {
+        let mut endpoint = self.clone();
+        for (index, step) in endpoint.middleware.iter_mut().enumerate() {
+            let (position, run) = (position.clone(), step.run.clone());
+            step.run = Rc::new(move |request, response, next| {
+                position.set(index);
+                run(request, response, next)
+            });
+        }
+        endpoint
+    }
+
+    pub fn middleware_count(&self) -> usize {
+        self.middleware.len()
     }
 
     #[inline(always)]
@@ -117,18 +152,27 @@ pub struct Next {
     index: usize,
 }
 
+opaque_debug!(Next);
+
 impl Next {
     /// Passes the request on, now or from a later callback.
+    ///
+    /// Nothing runs if the request has been answered meanwhile, as by its timeout, or if it only reads
+    /// and its client has gone.
     pub fn run(self, request: &Request, response: Response) {
-        self.endpoint.run_from(self.index, request, response);
+        if response.is_open() || response.exchange.is_still_wanted() {
+            self.endpoint.run_from(self.index, request, response);
+        }
     }
 
     /// Passes the request through the remaining middleware, with `error` in place of the handler.
     pub(crate) fn refuse(self, request: &Request, response: Response, error: Error) {
         let error = Cell::new(Some(error));
-        let mut endpoint = Endpoint::clone(&self.endpoint);
-        endpoint.handler.run = Rc::new(move |_, _| error.take().map_or(Ok(()), Err));
-        Rc::new(endpoint).run_from(self.index, request, response);
+        let endpoint = self.endpoint.with_handler(move |_, _| match error.take() {
+            Some(error) => Err(error),
+            None => Ok(()),
+        });
+        Self { endpoint: Rc::new(endpoint), ..self }.run(request, response);
     }
 }
 

@@ -9,10 +9,10 @@ mod router;
 mod table;
 mod task;
 
-pub(crate) use chain::Endpoint;
 #[cfg(feature = "files")]
 pub(crate) use chain::Fallback;
 pub use chain::Next;
+pub(crate) use chain::{Endpoint, OwnStep};
 #[cfg(feature = "client")]
 pub(crate) use path::normalize_escapes;
 pub use router::{Route, Router};

@@ -34,6 +34,8 @@ pub struct Router {
     pub(super) nested: Vec<Nested>,
 }
 
+opaque_debug!(Router);
+
 pub(super) struct Nested {
     pub prefix: String,
     pub router: Router,
@@ -48,6 +50,8 @@ pub struct Route {
     pub(super) handler: Handler,
     pub(super) middleware: Vec<Middleware>,
     pub(super) body_limit: Option<u64>,
+    pub(super) min_body_rate: Option<u32>,
+    pub(super) cancels_on_disconnect: bool,
     pub(super) streams_body: bool,
     pub(super) takes_raw_body: bool,
     pub(super) allows_content_range: bool,
@@ -56,6 +60,8 @@ pub struct Route {
     pub(super) timeout: Option<Duration>,
     pub(super) is_essential: bool,
 }
+
+opaque_debug!(Route);
 
 macro_rules! methods {
     ($($(#[$doc:meta])* $name:ident => $method:expr,)*) => {$(
@@ -184,6 +190,8 @@ impl Route {
             },
             middleware: Vec::new(),
             body_limit: None,
+            min_body_rate: None,
+            cancels_on_disconnect: false,
             streams_body: false,
             takes_raw_body: false,
             allows_content_range: false,
@@ -216,6 +224,21 @@ impl Route {
         self.body_limit(bytes)
     }
 
+    /// Sets the least rate of a body, in bytes a second, in place of the [app's](crate::Limits). Use 0
+    /// for a two-way stream, whose client may have nothing to say for a while.
+    pub fn min_body_rate(&mut self, bytes_per_second: u32) -> &mut Self {
+        self.min_body_rate = Some(bytes_per_second);
+        self
+    }
+
+    /// Drops a request's tasks, bridged futures, outgoing requests and waiting pool jobs when its
+    /// client sends FIN or a reset, or it times out. They may stop at any `await`, so use this only
+    /// where half-done work does no harm. Work given to [`delay_shutdown`](crate::delay_shutdown) goes on.
+    pub fn cancel_on_disconnect(&mut self) -> &mut Self {
+        self.cancels_on_disconnect = true;
+        self
+    }
+
     /// Gives the handler the body as it was sent, whatever its `Content-Encoding`. Otherwise gzip is
     /// decompressed, and any other coding is refused with 415.
     pub fn raw_body(&mut self) -> &mut Self {
@@ -236,7 +259,8 @@ impl Route {
         self
     }
 
-    /// Exempts the route from [load shedding](crate::middleware::shed_load), as suits a health check.
+    /// Exempts the route from [load shedding](crate::middleware::shed_load), and from the 503 of a
+    /// server that is out of connections or memory. That suits a health check.
     pub fn essential(&mut self) -> &mut Self {
         self.is_essential = true;
         self

@@ -4,7 +4,8 @@ use super::chain::Endpoint;
 use super::guard::Guard;
 use super::path;
 use super::pattern::Rank;
-use crate::codec::{Head, Method};
+use crate::http::Method;
+use crate::http::RequestHead;
 use crate::message::Params;
 use foldhash::HashMap;
 use std::borrow::Cow;
@@ -50,7 +51,7 @@ impl Resource {
 
     /// A preflight request runs the middleware of the route that it asks about, since that is where
     /// CORS may be set up. A route that was added for OPTIONS handles preflights by itself.
-    fn endpoint_or_preflight(&self, head: &Head) -> Rc<Endpoint> {
+    fn endpoint_or_preflight(&self, head: &RequestHead) -> Rc<Endpoint> {
         let endpoint = self.endpoint(head.method, head.method_name);
         if head.method != Method::Options || self.has_options_route {
             return endpoint.clone();
@@ -76,7 +77,7 @@ impl Table {
     /// The quick way for the usual request, whose path is in normal form and matches a route that
     /// nothing else has a claim on. For any other, call [`route`](Self::route).
     #[inline]
-    pub fn find(&self, head: &Head, params: &mut Params) -> Option<&Rc<Endpoint>> {
+    pub fn find(&self, head: &RequestHead, params: &mut Params) -> Option<&Rc<Endpoint>> {
         let path = head.target.path(head.target_text);
         let resource = self.fixed.get(path).or_else(|| self.search(path, params))?;
         Some(resource.endpoint(head.method, head.method_name))
@@ -99,7 +100,7 @@ impl Table {
     }
 
     /// Routes any request.
-    pub fn route<'a>(&self, head: &Head<'a>) -> Routed<'a> {
+    pub fn route<'a>(&self, head: &RequestHead<'a>) -> Routed<'a> {
         let path = path::normalize(head.target.path(head.target_text));
         let mut params = Params::new();
         let endpoint = match self.most_specific(&path, &mut params) {
@@ -123,7 +124,7 @@ impl Table {
     fn guarded(
         &self,
         resource: &Resource,
-        head: &Head,
+        head: &RequestHead,
         path: &str,
         params: &mut Params,
     ) -> Rc<Endpoint> {

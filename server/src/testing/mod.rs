@@ -25,9 +25,10 @@ mod socket;
 #[cfg(feature = "websocket")]
 pub use socket::TestSocket;
 
-use crate::codec::{BodyDecoder, Framing, HeadDecoder, Method, with_field_space};
+use crate::http::Method;
 use crate::message::Headers;
 use crate::net::{Connection, Stream};
+use crate::proto::h1::{BodyDecoder, Framing, HeadDecoder, with_field_space};
 use crate::stream::Reader;
 use crate::{App, Error, Promise, Result, Server, health, spawn};
 use bytes::Bytes;
@@ -44,6 +45,8 @@ pub struct TestClient {
     server: Server,
     panics: Rc<Panics>,
 }
+
+opaque_debug!(TestClient);
 
 impl TestClient {
     /// Starts `app`.
@@ -121,6 +124,8 @@ pub struct TestRequest<'a> {
     headers: Headers,
     body: Bytes,
 }
+
+opaque_debug!(TestRequest<'a>);
 
 impl TestRequest<'_> {
     /// Adds a header.
@@ -208,6 +213,8 @@ pub struct TestResponse {
     _open: Closing,
     panics: Rc<Panics>,
 }
+
+opaque_debug!(TestResponse);
 
 struct Closing(Connection);
 

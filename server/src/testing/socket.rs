@@ -33,6 +33,8 @@ pub struct TestSocket {
     has_closed: bool,
 }
 
+opaque_debug!(TestSocket);
+
 impl TestRequest<'_> {
     /// Sends the request as a WebSocket's, and runs the loop until it is accepted.
     ///

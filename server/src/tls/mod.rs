@@ -33,6 +33,8 @@ pub struct Tls {
     files: Option<Arc<PemFiles>>,
 }
 
+opaque_debug!(Tls);
+
 impl Tls {
     /// TLS 1.3 and 1.2 with session tickets, for the chain and the key in these files, which may be
     /// the same file. This thread's loop looks at them every 10 seconds, and takes up a new pair.

@@ -1,20 +1,25 @@
-//! Connections: the layer that joins the reactor's sockets to the codec and the router.
+//! The only layer that touches a socket.
 //!
-//! A [`Connection`](connection::Connection) is all that an idle client costs. While there is work,
-//! it borrows a [`Session`](session::Session), whose `reading`, `receiving`, `refusing`, `writing`,
-//! `sending` and `deadlines` are the files of those names.
+//! A [`Wire`] moves bytes for any protocol. A `Connection` is all that an idle client costs, and while
+//! it has HTTP to do, it borrows a `Session`. The `Table` holds a server's connections, and a
+//! [`Service`] adds the policies for a server under pressure: `scheduler`, `crowding` and `eviction`.
 
 mod connection;
-mod deadlines;
-mod reading;
-mod receiving;
-mod refusing;
-mod sending;
-mod server;
+mod context;
+mod crowding;
+mod eviction;
+mod file;
+mod scheduler;
 mod service;
 mod session;
-mod switched;
-mod writing;
+mod table;
+mod upgraded;
+mod wire;
 
-pub use server::Server;
-pub(crate) use service::{OnDisconnect, Service, Setup};
+pub(crate) use context::Capacity;
+pub(crate) use service::Service;
+pub(crate) use table::OnDisconnect;
+#[cfg(feature = "websocket")]
+pub(crate) use upgraded::{Conditions, Next, Protocol, Upgraded};
+#[cfg(any(feature = "client", feature = "websocket"))]
+pub(crate) use wire::{Arrival, Input, Wire};

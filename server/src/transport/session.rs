@@ -1,236 +1,283 @@
-//! The state of a connection that has work to do, and one turn of that work.
+//! The driver of HTTP/1: it joins a [`Machine`] to a [`Wire`] for one turn.
 
-use super::Service;
-use super::reading::Reading;
-use super::sending::{Sending, Source};
-
-use crate::codec::{HeadDecoder, Method};
-use crate::message::{ABANDONED, Account, CloseReason, Exchange, Peer, RouteInfo, Switched};
-use crate::metrics::Ending;
+use super::context::Account;
+use super::file::FileTransfer;
+use super::wire::{Arrival, Input, Wire};
+use crate::dispatch::{Carrier, Dispatcher};
+use crate::http::Refusal;
+use crate::proto::Stopped;
+use crate::proto::h1::{DateLine, Machine, OUTPUT_HIGH_WATER, Turn};
+use crate::stats::Ending;
 use crate::time::Time;
-use crate::{Error, ErrorKind};
-use rondel_reactor::plumbing::{Socket, WriteQueue};
-use std::collections::VecDeque;
-use std::rc::Rc;
-
-/// Requests that one connection may begin in a turn.
-const REQUESTS_PER_TURN: u32 = 64;
-/// With this much unsent, no more requests are read.
-pub(super) const OUTPUT_HIGH_WATER: usize = 128 << 10;
+use rondel_reactor::plumbing::WriteQueue;
+use std::cell::RefCell;
+use std::io;
 
 /// A large stream is written in batches of this size, which cost the kernel a fifth less than pieces.
 const STREAM_BATCH: usize = 384 << 10;
 /// A client that has taken this much is not merely filling the kernel's buffers.
 const PROVEN_READER: u64 = 4 << 20;
+const SPARE_SESSIONS: usize = 256;
+const SPARE_BUFFER: usize = 32 << 10;
+/// What a session and its requests cost before they hold any data.
+const OVERHEAD: usize = 1024;
 
-/// What a session works with for one turn.
-pub(super) struct Link<'a> {
-    pub socket: &'a mut Socket,
-    pub peer: Peer,
-    pub service: &'a Service,
+/// What stays the same throughout a turn.
+pub(super) struct Surroundings<'a> {
+    pub dispatcher: &'a Dispatcher,
+    pub carrier: &'a Carrier,
+    pub date: &'a DateLine,
+    pub now: Time,
 }
 
-/// A request whose answer has not been written.
-pub(super) struct Pending {
-    pub exchange: Rc<Exchange>,
-    pub route: Rc<RouteInfo>,
-    pub method: Method,
-    pub is_1_0: bool,
-    pub keep_alive: bool,
-    pub began: Time,
-    /// When the request's last byte so far came. The handler's time counts from here.
-    pub heard: Time,
-}
-
+/// The state of a connection that has work to do.
 #[derive(Default)]
 pub(super) struct Session {
-    /// Input that has been read and not used, from `consumed` on.
-    pub input: Vec<u8>,
-    pub consumed: usize,
-    /// That input is of no use until more comes.
-    pub starved: bool,
-    pub heads: HeadDecoder,
-    pub reading: Reading,
-    pub budget: u32,
-
-    /// In the order of their requests, which is the order of writing.
-    pub queue: VecDeque<Pending>,
-    /// The exchange of the last answer, for the next request.
-    pub at_hand: Option<Rc<Exchange>>,
-    /// No request may begin until those under way are answered (RFC 9112 9.3.2).
-    pub exclusive: bool,
-    pub owes_continue: bool,
-    pub sending: Option<Sending>,
-    pub output: WriteQueue,
-    /// How much of the output is bodies that nothing else holds.
-    pub owned_output: usize,
-    pub bytes_sent: u64,
-    /// Answers that are in the output and have close callbacks, each with where it ends.
-    pub unflushed: VecDeque<(u64, Rc<Exchange>)>,
-
-    /// Why the connection will close once its answers are out.
-    pub ending: Option<Ending>,
-    /// The client may still be sending, so the close must linger.
-    pub must_linger: bool,
-    pub progress: Progress,
+    pub machine: Machine,
+    pub input: Input,
+    pub output: Output,
+    file: Option<Box<FileTransfer>>,
     pub account: Account,
 }
 
-/// What happened in this turn.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Progress {
-    pub read: bool,
-    pub wrote: bool,
-    pub began_request: bool,
-    pub began_stream: bool,
+#[derive(Default)]
+pub(super) struct Output {
+    pub queue: WriteQueue,
+    flushed: u64,
+}
+
+impl Output {
+    /// With this much unsent, no more of a stream is taken.
+    #[inline]
+    fn high_water(&self) -> usize {
+        if self.flushed >= PROVEN_READER { STREAM_BATCH } else { OUTPUT_HIGH_WATER }
+    }
+
+    #[inline(always)]
+    pub fn turn<'a>(&'a mut self, wire: &Wire, around: &Surroundings<'a>) -> Turn<'a> {
+        let Surroundings { dispatcher, carrier, date, now } = *around;
+        let stream_limit = if wire.socket.is_writable() { self.high_water() } else { 0 };
+        let (output, flushed) = (&mut self.queue, self.flushed);
+        Turn { dispatcher, carrier, output, flushed, stream_limit, date, now }
+    }
 }
 
 impl Session {
     /// Does a turn's work: usually one read, some handlers, and one write.
     #[inline]
-    pub fn serve(&mut self, link: &mut Link) -> Result<(), Ending> {
-        if link.socket.has_failed() {
-            return Err(Ending::Reset);
-        }
-        self.budget = REQUESTS_PER_TURN;
-        self.progress = Progress::default();
-
+    pub fn serve(&mut self, wire: &mut Wire, around: &Surroundings) -> Result<(), Ending> {
+        let was_sending_body = self.machine.is_sending_body();
         let mut is_gathering = false;
-        if self.is_answering() {
-            let before = self.output.len();
-            self.write_answers(link)?;
+        if self.machine.is_responding() {
+            let before = self.output.queue.len();
+            self.write(wire, around)?;
             // A source that had this much ready will probably have more within a turn.
-            is_gathering = (before + OUTPUT_HIGH_WATER / 2..self.stream_high_water())
-                .contains(&self.output.len());
+            let eager = before + OUTPUT_HIGH_WATER / 2..self.output.high_water();
+            is_gathering = eager.contains(&self.output.queue.len());
         }
-        if self.output.len() >= OUTPUT_HIGH_WATER && !is_gathering {
-            self.flush(link)?;
+        if self.output.queue.len() >= OUTPUT_HIGH_WATER && !is_gathering {
+            self.flush(wire)?;
         }
-        self.read_requests(link)?;
-        if self.is_answering() || self.owes_continue {
-            self.check_exchanges(link)?;
-            self.write_answers(link)?;
+        let is_handshaking = wire.socket.is_handshaking();
+        self.read(wire, around)?;
+        if around.carrier.has_finished && !is_handshaking {
+            // The end of the input is known to be near, and finding it now saves a turn.
+            self.read(wire, around)?;
+        }
+        if !self.machine.is_idle() {
+            self.machine.check_requests(&self.output.turn(wire, around))?;
+            self.write(wire, around)?;
         }
         // A stream's first piece usually comes later in this turn, and can share the head's write.
-        is_gathering |= self.progress.began_stream && self.output.len() < OUTPUT_HIGH_WATER;
-        if is_gathering && self.sending.is_some() {
-            link.socket.waker().wake();
+        is_gathering |= !was_sending_body && self.output.queue.len() < OUTPUT_HIGH_WATER;
+        if is_gathering && self.machine.is_sending_body() {
+            wire.waker().wake();
         } else {
-            self.flush(link)?;
+            self.flush(wire)?;
         }
-        self.arrange_next_turn(link);
+        self.arrange_next_turn(wire);
         Ok(())
     }
 
-    /// With this much unsent, no more of a stream is taken.
-    pub fn stream_high_water(&self) -> usize {
-        if self.bytes_sent >= PROVEN_READER { STREAM_BATCH } else { OUTPUT_HIGH_WATER }
+    /// Uses what is left of earlier input, or else reads once.
+    #[inline(never)]
+    fn read(&mut self, wire: &mut Wire, around: &Surroundings) -> Result<(), Ending> {
+        let Self { machine, input, output, .. } = self;
+        let mut turn = output.turn(wire, around);
+        if input.is_usable() {
+            input.offer(|input| machine.receive(input, &mut turn))?;
+        }
+        if input.is_usable()
+            || !machine.wants_input(turn.output.len())
+            || !wire.socket.is_readable()
+        {
+            return Ok(());
+        }
+        let arrival = if let Some((decoder, buffer, is_streamed)) = machine.body_destination()
+            && input.is_empty()
+            && let Some(arrival) = wire.read_body_data(decoder, buffer, is_streamed)
+        {
+            if matches!(arrival, Arrival::Data) {
+                machine.on_body_data(&turn);
+            }
+            arrival
+        } else if wire.socket.is_handshaking() {
+            // A request may come with the handshake's end. It waits for the next turn, whose carrier
+            // has the client's certificate.
+            wire.read(input, |_| Ok::<_, Ending>(Stopped::Paused))?
+        } else {
+            wire.read(input, |input| machine.receive(input, &mut turn))?
+        };
+        match arrival {
+            Arrival::Nothing | Arrival::Data => {}
+            Arrival::End => machine.on_end_of_input(!input.is_empty(), &turn),
+            Arrival::Failed(error) => match error.kind() {
+                // A TLS client that does not announce its end has still only finished.
+                io::ErrorKind::UnexpectedEof => machine.on_end_of_input(!input.is_empty(), &turn),
+                io::ErrorKind::Unsupported => {
+                    let refusal = Refusal::Malformed("this port speaks TLS: use https://");
+                    machine.refuse_input(refusal, &turn);
+                }
+                _ => return Err(Ending::of_read(error)),
+            },
+        }
+        Ok(())
     }
 
-    fn exchanges(&self) -> impl Iterator<Item = &Rc<Exchange>> {
-        let sending = self.sending.iter().map(|sending| &sending.exchange);
-        sending.chain(self.queue.iter().map(|pending| &pending.exchange))
+    #[inline(never)]
+    fn write(&mut self, wire: &mut Wire, around: &Surroundings) -> Result<(), Ending> {
+        loop {
+            self.machine.write(&mut self.output.turn(wire, around))?;
+            let transfer = match (self.machine.take_file(), self.file.take()) {
+                (Some(file), _) => FileTransfer::begin(file, wire.socket),
+                (None, Some(transfer)) => transfer.retry(wire.socket),
+                (None, None) => return Ok(()),
+            };
+            self.send_file(transfer, wire, around)?;
+            if self.file.is_some() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Keeps `transfer` in `self.file` unless it is over.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    fn send_file(
+        &mut self,
+        transfer: FileTransfer,
+        wire: &mut Wire,
+        around: &Surroundings,
+    ) -> Result<(), Ending> {
+        match transfer {
+            FileTransfer::Declined(file) => self.machine.stream_file(*file),
+            #[cfg(target_os = "linux")]
+            FileTransfer::AwaitingPipe(..) => self.file = Some(Box::new(transfer)),
+            #[cfg(target_os = "linux")]
+            FileTransfer::Splicing(mut splice) => {
+                // What is in the output comes before the file.
+                self.flush(wire)?;
+                let sent =
+                    if self.output.queue.is_empty() { splice.send(wire.socket) } else { Ok(0) };
+                if let Ok(count @ 1..) = sent {
+                    wire.sent += count;
+                    self.machine.on_file_sent(count);
+                    self.note_flushed(count);
+                }
+                match sent {
+                    Err(error) if error.kind() == crate::ErrorKind::Closed => {
+                        return Err(Ending::Reset);
+                    }
+                    Ok(_) if !splice.is_done() => {
+                        self.file = Some(Box::new(FileTransfer::Splicing(splice)));
+                    }
+                    outcome => {
+                        let mut turn = self.output.turn(wire, around);
+                        self.machine.end_body(outcome.map(drop), &mut turn)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn flush(&mut self, wire: &mut Wire) -> Result<(), Ending> {
+        let is_last = self.machine.closing().is_some() && !self.machine.is_responding();
+        let Ok(count) = wire.flush(&mut self.output.queue, is_last) else {
+            return Err(Ending::Reset);
+        };
+        // A file's response ends with nothing in the output, and its close callbacks are due then.
+        if count > 0 || self.output.queue.is_empty() {
+            self.note_flushed(count);
+        }
+        Ok(())
     }
 
     #[inline]
-    pub fn is_answering(&self) -> bool {
-        !self.queue.is_empty() || self.sending.is_some()
-    }
-
-    /// Acts on what handlers have asked of the connection.
-    #[inline(never)]
-    fn check_exchanges(&self, link: &Link) -> Result<(), Ending> {
-        for exchange in self.exchanges() {
-            if link.service.is_closing() {
-                exchange.announce_shutdown();
-            }
-            if exchange.has(|extras| extras.is_cut) {
-                return Err(Ending::StreamFailed);
-            } else if link.socket.peer_finished() && exchange.has(|e| e.takes_fin_as_leaving) {
-                return Err(Ending::Client);
-            }
-        }
-        Ok(())
+    fn note_flushed(&mut self, count: usize) {
+        self.output.flushed += count as u64;
+        self.machine.on_flushed(self.output.flushed, count > 0);
     }
 
     /// Poll reports only changes, so whatever could go on without one must wake the connection.
     #[inline]
-    fn arrange_next_turn(&mut self, link: &Link) {
-        let waker = link.socket.waker();
-        if self.wants_input() && (link.socket.is_readable() || self.has_usable_input()) {
-            waker.wake();
+    fn arrange_next_turn(&self, wire: &Wire) {
+        if wire.has_more(&self.input) && self.machine.wants_input(self.output.queue.len()) {
+            wire.waker().wake();
         }
-        if let Some(sending) =
-            self.sending.as_ref().filter(|_| self.output.is_empty() && link.socket.is_writable())
-            && let Source::Stream(stream) = &sending.source
+        if let Some(stream) = self.machine.stream()
+            && self.output.queue.is_empty()
+            && wire.socket.is_writable()
         {
-            stream.notify_when_ready(move || waker.wake());
+            stream.wake_when_ready(wire.waker());
         }
     }
 
-    /// Whether all that this connection will ever send is in its output, or gone.
-    #[inline]
-    pub fn has_answered_last(&self) -> bool {
-        matches!(self.reading, Reading::Stopped) && !self.is_answering()
-    }
-
-    /// The protocol that takes over, with the input that is its own, once the 101 has been sent.
-    #[inline]
-    pub fn switch_if_due(&mut self) -> Option<Box<Switched>> {
-        if !matches!(self.reading, Reading::Switching(_)) || !self.output.is_empty() {
-            return None;
-        }
-        let Reading::Switching(mut switched) = std::mem::take(&mut self.reading) else {
-            return None;
-        };
-        switched.protocol.begin(&self.input[self.consumed..]);
-        Some(switched)
+    /// Whether the client has yet to take something that is ready for it.
+    pub fn is_blocked(&self) -> bool {
+        !self.output.queue.is_empty() || self.file.as_ref().is_some_and(|file| file.is_blocked())
     }
 
     /// Whether the connection could do without this session.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        matches!(self.reading, Reading::Head)
-            && !self.is_answering()
-            && !self.heads.has_begun()
-            && self.input.is_empty()
-            && self.output.is_empty()
+        self.machine.is_idle() && self.input.is_empty() && self.output.queue.is_empty()
     }
 
-    /// The memory that this connection's client makes the server hold. Streams are left out, since
-    /// back-pressure bounds each.
-    pub fn buffered_bytes(&self) -> usize {
-        let waiting =
-            self.queue.iter().map(|pending| pending.exchange.reply.borrow().owned_bytes());
-        let gathered =
-            self.sending.as_ref().map_or(self.output.len().min(OUTPUT_HIGH_WATER), |it| it.held);
-        self.input.capacity()
-            + self.reading.buffered_bytes()
-            + self.owned_output.max(gathered)
-            + waiting.sum::<usize>()
+    /// The memory that it holds and that nothing else is charged for.
+    pub fn memory(&self) -> usize {
+        OVERHEAD + self.input.memory() + self.output.queue.memory() + self.machine.memory()
     }
 
-    /// Gives up the requests that have no answer yet.
-    pub fn abandon_requests(&mut self, reason: CloseReason) {
-        let unread =
-            self.stop_reading(|| Error::of_kind(ErrorKind::Closed, "the connection closed"));
-        for Pending { exchange, route, method, began, .. } in self.queue.drain(..).chain(unread) {
-            route.stats.record(method, ABANDONED, Time::recent().nanos_since(began));
-            exchange.close(reason);
+    /// Ends everything under way. If its output is empty, it can then serve another connection.
+    pub fn abandon(&mut self, ending: Ending, dispatcher: &Dispatcher) {
+        self.input = Input::default();
+        self.file = None;
+        self.machine.on_close(ending, dispatcher);
+    }
+}
+
+/// Sessions that no connection is using.
+#[derive(Default)]
+#[expect(clippy::vec_box, reason = "connections hold sessions by pointer, to stay small")]
+pub(super) struct SpareSessions(RefCell<Vec<Box<Session>>>);
+
+impl SpareSessions {
+    #[inline]
+    pub fn take(&self) -> Box<Session> {
+        self.0.borrow_mut().pop().unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn give_back(&self, mut session: Box<Session>) {
+        let mut spare = self.0.borrow_mut();
+        // Only the session that the next turn will use keeps a large buffer.
+        let is_small = session.output.queue.tail().capacity() <= SPARE_BUFFER;
+        if spare.is_empty() || (is_small && spare.len() < SPARE_SESSIONS) {
+            session.machine.forget_client();
+            session.output.flushed = 0;
+            session.account.charge.set(0);
+            spare.push(session);
         }
-    }
-
-    /// Ends everything under way, because the connection is closing.
-    pub fn abandon(&mut self, reason: CloseReason) {
-        self.abandon_requests(reason);
-        let sending = self.sending.take().map(|sending| sending.exchange);
-        let unflushed = self.unflushed.drain(..).map(|(_, exchange)| exchange);
-        unflushed.chain(sending).for_each(|exchange| exchange.close(reason));
-    }
-
-    /// Readies an abandoned session, with no output left, for another connection.
-    pub fn reset(&mut self) {
-        let (output, queue) = (std::mem::take(&mut self.output), std::mem::take(&mut self.queue));
-        *self = Self { output, queue, at_hand: self.at_hand.take(), ..Self::default() };
     }
 }

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-/// What a kept message costs beyond its contents: it holds on to the buffer that it was read into.
+/// What a kept message costs beyond its contents, at most.
 const OVERHEAD: usize = 1024;
 
 #[derive(Default)]

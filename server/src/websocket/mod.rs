@@ -23,13 +23,12 @@
 
 mod driver;
 mod early;
-mod frames;
-mod message;
+mod json;
 mod socket;
 mod topics;
 mod upgrade;
 
-pub use message::{Close, Message};
+pub use crate::proto::websocket::{Close, Message};
 pub use socket::{SocketEvent, WebSocket};
 pub use topics::Topics;
 pub use upgrade::Upgrade;

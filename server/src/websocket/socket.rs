@@ -1,8 +1,8 @@
 //! What a handler holds. It only writes here and wakes the connection, as with a response.
 
-use super::frames::{encode_close, encode_start};
 use super::{Close, Message};
-use crate::fanout::{self, Subscriber, Subscription};
+use crate::proto::websocket::{encode_close, encode_start};
+use crate::push::fanout::{self, Subscriber, Subscription};
 use crate::{Error, Outcome, Result};
 use bytes::Bytes;
 use rondel_reactor::origin::{Context, Kind, Origin};
@@ -32,6 +32,8 @@ pub(super) fn keep_for_reuse(buffer: Vec<u8>) {
 #[derive(Clone)]
 pub struct WebSocket(pub(super) Rc<Shared>);
 
+opaque_debug!(WebSocket);
+
 /// What [`WebSocket::on_event`] hears.
 #[derive(Debug)]
 pub enum SocketEvent {
@@ -51,8 +53,6 @@ pub(super) struct Shared {
     context: Context,
     protocol: Option<Box<str>>,
     pub output: RefCell<WriteQueue>,
-    /// The output's memory, with an even share of what other subscribers hold too.
-    pub owned_output: Cell<usize>,
 
     /// Absent until the upgrade is complete, and during the socket's own turn.
     pub waker: Cell<Option<SocketWaker>>,
@@ -77,7 +77,6 @@ impl WebSocket {
             context,
             protocol: protocol.map(Box::from),
             output: RefCell::default(),
-            owned_output: Cell::new(0),
 
             waker: Cell::new(None),
             close: RefCell::new(None),
@@ -106,7 +105,6 @@ impl WebSocket {
         if self.is_closed() || !fanout::admits_more(&**shared) {
             return false;
         }
-        shared.owned_output.update(|owned| owned + message.bytes().len());
         let mut output = shared.output.borrow_mut();
         if output.tail().capacity() == 0 {
             *output.tail() = SPARE_BUFFER.try_with(Cell::take).unwrap_or_default();
@@ -247,7 +245,9 @@ impl Shared {
     }
 
     fn wake(&self) {
-        self.waker.get().into_iter().for_each(SocketWaker::wake);
+        if let Some(waker) = self.waker.get() {
+            waker.wake();
+        }
     }
 
     pub fn send_close(&self, close: Close) {
@@ -284,10 +284,9 @@ impl Subscriber for Shared {
         self.output.borrow().len()
     }
 
-    fn deliver(&self, frames: &Bytes, audience: usize) {
+    fn deliver(&self, frames: &Bytes) {
         if !self.is_closed() {
             self.output.borrow_mut().push_shared(frames);
-            self.owned_output.update(|owned| owned + frames.len() / audience);
             self.wake();
         }
     }

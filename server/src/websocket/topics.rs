@@ -1,6 +1,8 @@
-use super::frames::encode_start;
+//! Named groups of WebSockets.
+
 use super::{Message, WebSocket};
-use crate::fanout::{self, Hub};
+use crate::proto::websocket::encode_start;
+use crate::push::fanout::{self, Hub};
 use std::sync::{Arc, LazyLock};
 
 /// Named groups of WebSockets, on any loops. Keep it in a `static`, and publish from any thread.
@@ -22,6 +24,8 @@ use std::sync::{Arc, LazyLock};
 /// ```
 #[derive(Default)]
 pub struct Topics(LazyLock<Arc<Hub>>);
+
+opaque_debug!(Topics);
 
 impl Topics {
     /// No topics yet. One exists while it has subscribers.

@@ -1,9 +1,11 @@
 //! The opening handshake (RFC 6455 4.2).
 
 use super::WebSocket;
-use super::driver::{Driver, Settings};
-use crate::codec::{is_token, list};
+use super::driver::Driver;
+use crate::http::{is_token, list};
 use crate::input::origin::{checked_origins, is_same_origin};
+use crate::proto::websocket::Settings;
+use crate::transport::Upgraded;
 use crate::{Error, Request, Response, Result};
 use rondel_reactor::origin::Context;
 use std::time::Duration;
@@ -107,7 +109,7 @@ impl Upgrade {
         let members = |name| req.header_values(name).flat_map(list);
         let res = res.header("connection", "upgrade").header("upgrade", "websocket");
         let asks = members("upgrade").any(|name| name.eq_ignore_ascii_case(b"websocket"));
-        if !asks || !res.may_switch() || req.header("sec-websocket-version") != Some("13") {
+        if !asks || !res.may_upgrade() || req.header("sec-websocket-version") != Some("13") {
             drop(res.header("sec-websocket-version", "13"));
             return Err(Error::with_status(426, "this route takes only WebSockets, of version 13"));
         }
@@ -127,7 +129,7 @@ impl Upgrade {
         let fields = [("sec-websocket-accept", &*accept)];
         let fields =
             fields.into_iter().chain(protocol.map(|name| ("sec-websocket-protocol", name)));
-        res.switch(fields, Driver::new(socket.clone(), self.settings));
+        res.upgrade(fields, Upgraded::wrap(Driver::new(socket.clone(), self.settings)));
         Ok(socket)
     }
 

@@ -64,8 +64,9 @@ fn hundreds_of_dribbled_heads_get_408_at_thirty_seconds() {
 }
 
 #[test]
-fn a_body_may_be_slow_but_not_stop() {
+fn with_no_least_rate_a_body_may_be_slow_but_not_stop() {
     let mut app = basic_app();
+    app.limits().min_body_rate = 0;
     app.post("/stream", |req, res| {
         req.stream().collect(9).then(|all| all.map(|all| res.send(all)))
     })
@@ -197,20 +198,89 @@ fn past_the_memory_ceiling_the_stillest_connections_give_way() {
 }
 
 #[test]
-fn at_the_connection_limit_clients_wait_in_the_backlog() {
+fn at_the_connection_limit_the_longest_idle_makes_room_or_the_newcomer_gets_503() {
     let mut app = basic_app();
     app.limits().connections = 2;
     let bench = Bench::new(app);
+    let oldest = bench.raw("");
+    bench.pass(seconds(1));
+    let other = bench.raw("");
+    bench.pass(seconds(1));
+    let newcomer = bench.raw(get("/delay/9"));
+    assert_eq!(oldest.answers(), "end");
+    assert_eq!(other.send(get("/delay/9")).answers(), "");
+
+    bench.pass(seconds(1));
+    assert_eq!(bench.fetch("/hello"), "503 Service Unavailable");
+    assert_eq!(bench.fired("connections"), 2.0);
+    bench.pass(seconds(9));
+    assert_eq!(newcomer.answers(), "200 after 9");
+}
+
+#[test]
+fn a_listener_that_is_added_at_the_limit_keeps_to_it() {
+    let mut app = basic_app();
+    app.limits().connections = 1;
+    let bench = Bench::new(app);
+    let busy = bench.raw(get("/delay/9"));
+    assert_eq!(busy.answers(), "");
     let address = bench.server().listen("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let mut clients = [(); 3].map(|()| net::connect(&address).wait().unwrap()).into_iter();
-    let (first, _second, third) = (clients.next(), clients.next(), clients.next().unwrap());
-    third.writer.write("GET /hello HTTP/1.0\r\n\r\n");
-    third.reader.collect(999).then(|answer| answer.map(|answer| note(answer.ends_with(b"hello"))));
-    bench.pass(seconds(1));
-    assert_eq!(notes(), "");
-    drop(first);
-    bench.pass(seconds(1));
-    assert!(notes() == "true" && bench.fired("connections") >= 1.0);
+    let client = net::connect(&address).wait().unwrap();
+    client.writer.write(get("/hello"));
+    assert!(client.reader.collect(999).wait().unwrap().starts_with(b"HTTP/1.1 503"));
+}
+
+#[test]
+fn a_trickled_body_gets_408_unless_its_route_lifts_the_rate_or_the_server_is_the_slow_one() {
+    let mut app = basic_app();
+    app.post("/chat", |req, res| res.send(req.body())).min_body_rate(0);
+    app.post("/paused", |req, res| {
+        let body = req.stream();
+        set_timeout(seconds(30), || body.collect(1 << 20).on_ok(|all| res.json(&all.len())));
+    })
+    .stream_body(1 << 20);
+    let bench = Bench::new(app);
+    let [trickled, chat] =
+        ["/echo", "/chat"].map(|path| bench.raw(post(path, "Content-Length: 4")));
+    let paused = bench.raw(post("/paused", "Content-Length: 70003") + &"x".repeat(70_000));
+    for byte in ["a", "b", "c"] {
+        trickled.send(byte);
+        chat.send(byte);
+        bench.pass(seconds(2));
+    }
+    assert_eq!(trickled.answers(), "408 the request's body took too long | end");
+    assert_eq!(bench.fired("min_body_rate"), 1.0);
+    bench.pass(seconds(25));
+    assert_eq!(chat.send("d").answers(), "200 abcd");
+    assert_eq!(paused.send("abc").answers(), "200 70003");
+}
+
+#[test]
+fn bodies_that_handlers_keep_count_against_the_memory_limit() {
+    let mut app = basic_app();
+    app.limits().buffered_bytes = 8 << 20;
+    app.post(
+        "/keep",
+        async_handler(async |req, res| {
+            sleep(seconds(10)).await?;
+            res.json(&req.body().len());
+            Ok(())
+        }),
+    );
+    let bench = Bench::new(app);
+    let upload = || {
+        let raw = bench.raw(post("/keep", "Content-Length: 500000") + &"x".repeat(500_000));
+        bench.settle();
+        raw
+    };
+    let uploads = [(); 20].map(|()| upload());
+    assert_eq!(uploads[19].answers(), "503 Service Unavailable | end");
+    assert_eq!(bench.fetch("/hello"), "200 hello");
+    bench.pass(seconds(11));
+    assert_eq!(uploads[0].answers(), "200 500000");
+    let later = upload();
+    bench.pass(seconds(11));
+    assert_eq!(later.answers(), "200 500000");
 }
 
 #[test]

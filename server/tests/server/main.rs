@@ -4,6 +4,7 @@
 mod codings;
 #[cfg(feature = "compression")]
 mod compression;
+mod departure;
 mod errors;
 mod events;
 #[cfg(feature = "files")]
@@ -11,6 +12,7 @@ mod files;
 mod framing;
 mod guards;
 mod input;
+mod layers;
 mod limits;
 mod metrics;
 mod middleware;
@@ -20,6 +22,7 @@ mod multipart;
 mod outgoing;
 mod process;
 mod properties;
+mod refusals;
 #[cfg(feature = "client")]
 mod relay;
 #[cfg(feature = "client")]
@@ -31,6 +34,8 @@ mod sockets;
 mod streams;
 #[cfg(feature = "client")]
 mod tls;
+#[cfg(feature = "client")]
+mod trailers;
 
 use rondel::net::Connection;
 use rondel::stream::{Flow, Writer};

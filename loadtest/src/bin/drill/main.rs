@@ -1,7 +1,10 @@
 //! Checks of the release testbed that need outside programs or a long time.
 
 mod adoption;
+mod crowding;
+mod memory;
 mod monitoring;
+mod overload;
 mod restarts;
 mod soak;
 mod system;
@@ -44,6 +47,12 @@ enum Drill {
     Footprint,
     /// Memory for an idle connection, and for a WebSocket that has echoed 20 kB
     Idle,
+    /// Clients that make the server hold memory, each kind alone and then all at once
+    Memory,
+    /// Newcomers and health checks at the limits on connections and descriptors
+    Crowding,
+    /// Three times the capacity of the pool and of the loop, and a flood of handshakes (openssl)
+    Overload,
     /// Mixed requests and aborts on 10,000 connections
     Soak {
         /// For how long
@@ -70,6 +79,9 @@ fn main() -> Result<()> {
         Drill::Package => adoption::package(),
         Drill::Footprint => adoption::footprint(),
         Drill::Idle => soak::idle(testbed),
+        Drill::Memory => memory::memory(testbed),
+        Drill::Crowding => crowding::crowding(testbed),
+        Drill::Overload => overload::overload(testbed),
         Drill::Soak { seconds } => soak::soak(testbed, seconds),
     }
 }
@@ -87,7 +99,17 @@ impl Instance {
     }
 
     fn start_on(testbed: &Path, settings: &[(&str, &str)], port: u16, admin: u16) -> Result<Self> {
-        let mut command = Command::new(testbed);
+        Self::run(Command::new(testbed), settings, port, admin)
+    }
+
+    /// `limit` is an option of the shell's `ulimit`, with its value.
+    fn start_limited(testbed: &Path, settings: &[(&str, &str)], limit: &str) -> Result<Self> {
+        let mut shell = Command::new("sh");
+        shell.arg("-c").arg(format!("ulimit {limit} && exec \"$0\"")).arg(testbed);
+        Self::run(shell, settings, free_port(), free_port())
+    }
+
+    fn run(mut command: Command, settings: &[(&str, &str)], port: u16, admin: u16) -> Result<Self> {
         command.envs(settings.iter().copied()).env("ADMIN_PORT", admin.to_string());
         let process = Process::serve(&mut command, port)?;
         loadtest::http::get(port, "/plaintext").map(|_| Self { process, port, admin })

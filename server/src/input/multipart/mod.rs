@@ -27,6 +27,8 @@ pub struct Multipart<T> {
     fields: Vec<(String, String)>,
 }
 
+opaque_debug!(Multipart<T>);
+
 impl<T> Multipart<T> {
     /// The text fields, as [`Request::form`] gives them.
     #[track_caller]

@@ -3,9 +3,12 @@
 use super::parser::{Parser, PartHead, Piece};
 use crate::input::media_type::{self, Mime};
 use crate::input::text::{decode, encoding_of};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 use bytes::Bytes;
+use rondel_reactor::plumbing::memory::{self, Charge, Level};
 use std::collections::VecDeque;
+
+const LITTLE_TEXT: usize = 16 << 10;
 
 /// Gathers a form's text fields, and passes on the [`Piece`]s of its files.
 pub(super) struct Parts {
@@ -13,6 +16,8 @@ pub(super) struct Parts {
     pub fields: Vec<(String, String)>,
     text_limit: usize,
     text_size: usize,
+    /// For the text that it holds.
+    charge: Charge,
     current: Current,
     /// The pieces of a part that turned out to be a file only after it had begun.
     late: VecDeque<Piece>,
@@ -33,6 +38,7 @@ impl Parts {
             fields: Vec::new(),
             text_limit,
             text_size: 0,
+            charge: Charge::default(),
             current: Current::None,
             late: VecDeque::new(),
         })
@@ -73,7 +79,9 @@ impl Parts {
     }
 
     fn gather(&mut self, head: PartHead, mut value: Vec<u8>, data: &[u8]) -> Result<()> {
+        let before = value.capacity();
         value.extend_from_slice(data);
+        self.charge_more(value.capacity() - before)?;
         if self.text_size + head.name.len() + value.len() <= self.text_limit {
             self.current = Current::Text(head, value);
         } else if head.content_type.is_none() && is_binary(&value) {
@@ -93,12 +101,23 @@ impl Parts {
                 if self.text_size > self.text_limit {
                     return Err(self.too_much_text());
                 }
+                self.charge.set(self.charge.get() - value.capacity());
+                self.charge_more(head.name.len() + text.len())?;
                 self.fields.push((head.name, text.into()));
             }
             Err(_) if head.content_type.is_none() && is_binary(&value) => {
                 self.late.extend([Piece::Begin(head), Piece::Data(value.into()), Piece::End]);
             }
             Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// The text is out of the evictor's reach, so a form that has much gives up by itself.
+    fn charge_more(&mut self, bytes: usize) -> Result<()> {
+        self.charge.set(self.charge.get() + bytes);
+        if self.charge.get() > LITTLE_TEXT && memory::level() > Level::Normal {
+            return Err(Error::of_kind(ErrorKind::Busy, "out of memory"));
         }
         Ok(())
     }

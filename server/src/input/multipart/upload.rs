@@ -23,6 +23,8 @@ pub struct Upload {
     saved: Saved,
 }
 
+opaque_debug!(Upload);
+
 /// An [`Upload`] that is on the disk.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
