@@ -5,6 +5,7 @@ use crate::http::Method;
 use crate::lock;
 use crate::pool::Pool;
 use foldhash::HashMap;
+use rondel_reactor::plumbing::memory::Ledger;
 use rondel_reactor::plumbing::{Counter, Histogram, Recent};
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -73,6 +74,7 @@ named_enum! {
 pub(crate) struct LoopStats {
     pub health: Health,
     pub pool: OnceLock<Pool>,
+    pub ledger: Ledger,
     /// How many of its servers are listening, and not shutting down.
     listening: AtomicUsize,
     pub requests_begun: Counter,
@@ -88,20 +90,21 @@ pub(crate) struct LoopStats {
 impl LoopStats {
     pub fn current() -> Arc<Self> {
         thread_local! {
-            static STATS: Arc<LoopStats> = Arc::new(LoopStats {
-                health: Health::current(),
-                pool: OnceLock::new(),
-                listening: AtomicUsize::new(0),
-                requests_begun: Counter::default(),
-                bytes_received: Counter::default(),
-                bytes_sent: Counter::default(),
-                connections_opened: Counter::default(),
-                connections_closed: Default::default(),
-                limits_fired: Default::default(),
-                recent_durations: Recent::default(),
-                routes: Mutex::default(),
-            });
-        }
+                    static STATS: Arc<LoopStats> = Arc::new(LoopStats {
+                        health: Health::current(),
+                        pool: OnceLock::new(),
+        ledger: Ledger::current(),
+                        listening: AtomicUsize::new(0),
+                        requests_begun: Counter::default(),
+                        bytes_received: Counter::default(),
+                        bytes_sent: Counter::default(),
+                        connections_opened: Counter::default(),
+                        connections_closed: Default::default(),
+                        limits_fired: Default::default(),
+                        recent_durations: Recent::default(),
+                        routes: Mutex::default(),
+                    });
+                }
         STATS.with(Arc::clone)
     }
 

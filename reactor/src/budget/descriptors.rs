@@ -10,6 +10,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 static USED: AtomicUsize = AtomicUsize::new(0);
+static DOWNLOADS: AtomicUsize = AtomicUsize::new(0);
 /// There is no budget until a server sets one.
 static BUDGET: AtomicUsize = AtomicUsize::new(usize::MAX);
 
@@ -18,9 +19,7 @@ static BUDGET: AtomicUsize = AtomicUsize::new(usize::MAX);
 pub enum Use {
     /// A pipe, which only saves a copy.
     Pipe,
-    /// A file that stays open while a client downloads it.
-    Download,
-    /// A new client.
+    /// A new client, or a file that stays open while a client downloads it.
     Connection,
     /// An upload, an outgoing connection or the like, for a client that has been let in.
     Work,
@@ -51,7 +50,6 @@ pub fn has_room(wanted: Use) -> bool {
     let budget = BUDGET.load(Relaxed);
     let share = match wanted {
         Use::Pipe => budget / 2,
-        Use::Download => budget - budget / 8,
         Use::Connection => budget - budget / 16,
         Use::Work => budget,
     };
@@ -87,5 +85,34 @@ impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
         USED.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The [`Permit`] of a file that is being downloaded. One client can ask for many, so together they
+/// get at most half of the budget.
+#[derive(Debug)]
+pub struct DownloadPermit {
+    _permit: Permit,
+}
+
+impl DownloadPermit {
+    /// Counts such a file.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Busy`] if there is no room for it.
+    #[track_caller]
+    pub fn ask() -> Result<Self> {
+        if DOWNLOADS.load(Relaxed) >= BUDGET.load(Relaxed) / 2 {
+            return Err(Error::of_kind(ErrorKind::Busy, "too many downloads are under way"));
+        }
+        let permit = Permit::ask(Use::Connection)?;
+        DOWNLOADS.fetch_add(1, Relaxed);
+        Ok(Self { _permit: permit })
+    }
+}
+
+impl Drop for DownloadPermit {
+    fn drop(&mut self) {
+        DOWNLOADS.fetch_sub(1, Relaxed);
     }
 }

@@ -214,7 +214,7 @@ pub fn charged(bytes: Vec<u8>) -> Bytes {
 /// As [`charged`], for bytes that only queues will hold, and in clones. No queue counts those.
 pub fn charged_however_small(bytes: Vec<u8>) -> Bytes {
     let ledger = Ledger::current();
-    ledger.draw(bytes.capacity());
+    ledger.draw(cost_of_buffer(bytes.capacity()));
     Bytes::from_owner(ChargedBytes { bytes, ledger })
 }
 
@@ -231,8 +231,14 @@ impl AsRef<[u8]> for ChargedBytes {
 
 impl Drop for ChargedBytes {
     fn drop(&mut self) {
-        self.ledger.repay(self.bytes.capacity());
+        self.ledger.repay(cost_of_buffer(self.bytes.capacity()));
     }
+}
+
+/// What a buffer of this capacity costs. The allocator keeps the memory that small buffers have freed,
+/// and a large one fits none of those gaps. So it leaves them idle, and is charged for that too.
+pub fn cost_of_buffer(capacity: usize) -> usize {
+    if capacity < 4 << 20 { capacity } else { capacity + capacity.min(16 << 20) }
 }
 
 /// What it costs to keep `chunk` in a queue. Bytes that are shared are charged where they were made,
@@ -251,18 +257,18 @@ mod tests {
     #[test]
     fn loops_share_one_limit_and_bytes_stay_charged_wherever_they_go() {
         let ledger = Ledger::current();
-        ledger.set_limit(8 << 20);
+        ledger.set_limit(4 << 20);
         let shared = ledger.clone();
         let elsewhere = std::thread::spawn(move || {
             shared.install();
-            charged(vec![0; 6 << 20]).slice(..1)
+            charged(vec![0; 3 << 20]).slice(..1)
         });
         let piece = elsewhere.join().unwrap();
         assert_eq!(level(), Level::Normal);
 
-        let mut charge = Charge::new(5 << 19);
+        let mut charge = Charge::new(5 << 18);
         assert_eq!(level(), Level::Full);
-        charge.set(4 << 20);
+        charge.set(2 << 20);
         assert_eq!(level(), Level::Critical);
         drop((piece, charge));
         assert!(ledger.used() <= 2 * BLOCK as usize);

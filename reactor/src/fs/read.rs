@@ -3,13 +3,14 @@
 use super::Operation;
 use super::version::Version;
 use crate::Result;
-use crate::budget::descriptors::{Permit, Use};
+use crate::budget::descriptors::{DownloadPermit, Permit, Use};
 use crate::plumbing::offload_transfer;
 use crate::pool::Admission;
 use crate::stream::{Reader, Writer, file_pipe};
 use bytes::Bytes;
 use rustix::buffer::spare_capacity;
 use rustix::io::{pread, read, retry_on_intr};
+use std::any::Any;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -33,7 +34,7 @@ pub fn read_stream(path: impl AsRef<Path>) -> Reader {
     let operation = Operation::new("read", path);
     let (writer, reader) = file_pipe();
     let permit = match Permit::ask(Use::Work) {
-        Ok(permit) => Some(Arc::new(permit)),
+        Ok(permit) => Arc::new(permit),
         Err(error) => return Reader::failed(operation.explain(error)),
     };
     operation.begin(|path| File::open(path)).then(|file| match file {
@@ -75,7 +76,7 @@ pub struct CheckedRange {
     /// without that piece. `None` skips the check.
     pub version: Option<Version>,
     /// The file's place in the budget of descriptors, which is held for as long as it is read.
-    pub permit: Option<Arc<Permit>>,
+    pub permit: Option<Arc<DownloadPermit>>,
 }
 
 impl From<FileRange> for CheckedRange {
@@ -90,8 +91,12 @@ impl CheckedRange {
     pub fn stream(self) -> Reader {
         let FileRange { file, path, range } = self.part;
         let (writer, reader) = file_pipe();
-        let source =
-            Source { file, range: Some(range), version: self.version, _permit: self.permit };
+        let source = Source {
+            file,
+            range: Some(range),
+            version: self.version,
+            _permit: Arc::new(self.permit),
+        };
         Transfer::start(Operation::new("read", path), source, writer);
         reader
     }
@@ -102,7 +107,8 @@ struct Source {
     /// What is left to read; `None` for all that the file gives.
     range: Option<Range<u64>>,
     version: Option<Version>,
-    _permit: Option<Arc<Permit>>,
+    /// Its place in the budget of descriptors, of either kind.
+    _permit: Arc<dyn Any>,
 }
 
 struct Transfer {

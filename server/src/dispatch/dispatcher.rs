@@ -11,6 +11,7 @@ use crate::stats::{Limit, LoopStats};
 use crate::{Error, ErrorKind, Request};
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::hint::cold_path;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -74,6 +75,7 @@ impl Dispatcher {
         {
             return self.run(head, body, endpoint, &params, carrier, spare);
         }
+        cold_path();
         self.begin_unusual(head, body, carrier, spare)
     }
 
@@ -127,6 +129,7 @@ impl Dispatcher {
             endpoint.run(&Request::new(Lent { body, ..lent }));
             return Begun::Complete(inflight);
         }
+        cold_path();
         match self.run_with_care(lent, body, endpoint, carrier) {
             Start::Complete => Begun::Complete(inflight),
             Start::Receiving(body) => Begun::Receiving(inflight, body),

@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Reply, Result};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 use rondel_reactor::log;
 use rondel_reactor::plumbing::CheckedRange;
-use rondel_reactor::plumbing::descriptors::{Permit, Use};
+use rondel_reactor::plumbing::descriptors::DownloadPermit;
 use rustix::io::Errno;
 use std::io;
 use std::ops::Range;
@@ -67,7 +67,7 @@ pub(super) fn answer(finding: &Finding, wanted: Wanted) {
         }
         Contents::Disk(file, version) => {
             let part = FileRange { file: file.clone(), path: path.as_path().into(), range };
-            match Permit::ask(Use::Download) {
+            match DownloadPermit::ask() {
                 Ok(permit) => {
                     let permit = Some(permit.into());
                     response.send(CheckedRange { part, permit, version: Some(*version) });

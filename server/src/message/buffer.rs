@@ -1,7 +1,7 @@
 //! Memory for data that is arriving: a request's body, an upstream's, or a WebSocket message.
 
 use bytes::Bytes;
-use rondel_reactor::plumbing::memory::{Charge, charged};
+use rondel_reactor::plumbing::memory::{Charge, charged, cost_of_buffer};
 
 /// Up to this size, a buffer whose final size has been declared grows sixteen-fold.
 const QUICK_GROWTH_LIMIT: usize = 1 << 20;
@@ -54,7 +54,7 @@ impl BodyBuffer {
     /// Lets `append` add to the bytes.
     pub fn fill<R>(&mut self, append: impl FnOnce(&mut Vec<u8>) -> R) -> R {
         let outcome = append(&mut self.bytes);
-        self.charge.set(self.bytes.capacity());
+        self.charge.set(cost_of_buffer(self.bytes.capacity()));
         outcome
     }
 

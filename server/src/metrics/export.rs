@@ -49,6 +49,10 @@ pub(crate) fn render(group: &LoopGroup) -> String {
     if let Some(shared) = loops.iter().find_map(|reading| reading.stats.pool.get()) {
         pool(&mut page, shared);
     }
+    if let Some(first) = loops.first() {
+        page.begin("gauge", "rondel_http_buffered_bytes", "Memory held on clients' behalf.")
+            .sample(&Labels::default(), first.stats.ledger.used());
+    }
     page.begin("counter", "rondel_log_dropped_lines_total", "Log lines that could not be written.")
         .sample(&Labels::default(), rondel_reactor::log::dropped_lines());
     super::process::write(&mut page);

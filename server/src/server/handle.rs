@@ -19,7 +19,7 @@ use std::time::Duration;
 /// How long new connections are left to a loop that has fewer.
 const GIVE_WAY: Duration = Duration::from_millis(1);
 /// How often a server that has no room at all looks again. Another loop may have made some.
-const FULL_RETRY: Duration = Duration::from_millis(10);
+const FULL_RETRY: Duration = Duration::from_millis(2);
 
 thread_local! {
     /// The servers on this loop, which a shutdown of the loop closes.

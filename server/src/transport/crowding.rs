@@ -19,7 +19,8 @@ const SURPLUS_LIMIT: usize = 32;
 const IDLE_PATIENCE: Duration = Duration::from_millis(250);
 /// The same, for one that is in the middle of its handshake or its head, or is lingering.
 const SLOW_PATIENCE: Duration = Duration::from_millis(500);
-const SURPLUS_PATIENCE: Duration = Duration::from_millis(100);
+/// A surplus connection gets this fraction of those times, once all the surplus places are taken.
+const SURPLUS_HASTE: u32 = 10;
 /// A search visits every connection, so one search serves many newcomers.
 const CANDIDATES: usize = 256;
 const SEARCH_INTERVAL: Duration = Duration::from_millis(20);
@@ -30,11 +31,18 @@ pub(super) struct Crowding {
     candidates: RefCell<Vec<u32>>,
     /// A search that has found few is not repeated before this time.
     next_search: Cell<Time>,
+    /// The tags of this loop's surplus connections, and of some that have since closed.
+    surplus: RefCell<Vec<u32>>,
 }
 
 impl Crowding {
     pub fn new(table: Rc<Table>) -> Self {
-        Self { table, candidates: RefCell::default(), next_search: Cell::default() }
+        Self {
+            table,
+            candidates: RefCell::default(),
+            next_search: Cell::default(),
+            surplus: RefCell::default(),
+        }
     }
 
     fn has_room(&self) -> bool {
@@ -45,16 +53,20 @@ impl Crowding {
 
     /// Makes room for one more if that is needed, and returns whether there is room then.
     pub fn admit(&self) -> bool {
-        if !self.has_room() {
-            self.close_longest_idle();
+        // Other uses may have taken descriptors past the connections' share, so one may not be enough.
+        while !self.has_room() {
+            if !self.close_longest_idle() {
+                return false;
+            }
         }
-        self.has_room()
+        true
     }
 
     /// Whether another can be accepted, if only as surplus.
     pub fn can_accept(&self) -> bool {
         self.table.context.capacity.surplus.load(Relaxed) < SURPLUS_LIMIT
             || self.has_room()
+            || self.clear_surplus()
             || self.close_longest_idle()
     }
 
@@ -68,6 +80,28 @@ impl Crowding {
         }
     }
 
+    pub fn note_surplus(&self, tag: u32) {
+        let mut surplus = self.surplus.borrow_mut();
+        surplus.retain(|&other| other != tag && self.table.is_surplus(other));
+        surplus.push(tag);
+    }
+
+    /// A flood in the backlog passes through the few surplus places, so those must turn over quickly.
+    /// Returns whether it closed any.
+    #[cold]
+    fn clear_surplus(&self) -> bool {
+        let mut has_closed = false;
+        for tag in self.surplus.take() {
+            let is_surplus = self.table.is_surplus(tag);
+            if is_surplus && self.close_if_expendable(tag) {
+                has_closed = true;
+            } else if is_surplus {
+                self.surplus.borrow_mut().push(tag);
+            }
+        }
+        has_closed
+    }
+
     /// Returns whether it closed one.
     #[cold]
     pub fn close_longest_idle(&self) -> bool {
@@ -75,23 +109,30 @@ impl Crowding {
         if self.candidates.borrow().is_empty() && now >= self.next_search.get() {
             self.search(now);
         }
-        let mut has_closed = false;
-        while !has_closed && let Some(tag) = self.next_candidate() {
-            self.table.with(tag, |connection| {
-                if self.expendable_for(connection, now).is_none() {
-                    return Ok(());
-                }
-                // Its request may have come since the loop last polled.
-                connection.socket.assume_ready();
-                let mut outcome = self.table.serve(connection);
-                if outcome.is_ok() && self.expendable_for(connection, now).is_some() {
-                    self.table.context.dispatcher.stats.limit_fired(Limit::Connections);
-                    outcome = Err(Ending::MadeRoom);
-                }
-                has_closed = outcome.is_err();
-                outcome
-            });
+        while let Some(tag) = self.next_candidate() {
+            if self.close_if_expendable(tag) {
+                return true;
+            }
         }
+        false
+    }
+
+    fn close_if_expendable(&self, tag: u32) -> bool {
+        let (now, mut has_closed) = (Time::recent(), false);
+        self.table.with(tag, |connection| {
+            if self.expendable_for(connection, now).is_none() {
+                return Ok(());
+            }
+            // Its request may have come since the loop last polled.
+            connection.socket.assume_ready();
+            let mut outcome = self.table.serve(connection);
+            if outcome.is_ok() && self.expendable_for(connection, now).is_some() {
+                self.table.context.dispatcher.stats.limit_fired(Limit::Connections);
+                outcome = Err(Ending::MadeRoom);
+            }
+            has_closed = outcome.is_err();
+            outcome
+        });
         has_closed
     }
 
@@ -100,7 +141,9 @@ impl Crowding {
     }
 
     fn search(&self, now: Time) {
-        let mut found = self.table.survey(|connection| self.expendable_for(connection, now));
+        let mut found = self.table.survey(|connection| {
+            self.expendable_for(connection, now).filter(|_| !connection.is_surplus)
+        });
         if found.len() < CANDIDATES {
             self.next_search.set(now + SEARCH_INTERVAL);
         }
@@ -111,12 +154,12 @@ impl Crowding {
 
     /// How long it has been idle, if that is long enough for it to be closed.
     fn expendable_for(&self, connection: &Connection, now: Time) -> Option<Duration> {
-        let patience = if connection.is_surplus {
-            SURPLUS_PATIENCE
-        } else if connection.phase == Phase::Idle {
-            IDLE_PATIENCE
-        } else {
-            SLOW_PATIENCE
+        let patience = match (connection.is_surplus, connection.phase) {
+            (false, Phase::Idle) => IDLE_PATIENCE,
+            (false, _) => SLOW_PATIENCE,
+            (true, Phase::Idle) => IDLE_PATIENCE / SURPLUS_HASTE,
+            (true, Phase::Lingering(_)) => Duration::ZERO,
+            (true, _) => SLOW_PATIENCE / SURPLUS_HASTE,
         };
         connection.idle_time(now, &self.table.context).filter(|&time| time >= patience)
     }

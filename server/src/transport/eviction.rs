@@ -33,12 +33,13 @@ fn relieve_all() {
 
 pub(super) struct Evictor {
     table: Rc<Table>,
-    is_paused: Cell<bool>,
+    /// During a pause, the amount in use at which it looks again at once.
+    paused_below: Cell<Option<usize>>,
 }
 
 impl Evictor {
     pub fn new(table: Rc<Table>) -> Rc<Self> {
-        let evictor = Rc::new(Self { table, is_paused: Cell::new(false) });
+        let evictor = Rc::new(Self { table, paused_below: Cell::new(None) });
         EVICTORS.with_borrow_mut(|all| {
             all.retain(|other| other.strong_count() > 0);
             all.push(Rc::downgrade(&evictor));
@@ -48,23 +49,29 @@ impl Evictor {
 
     #[inline]
     pub fn relieve(self: &Rc<Self>) {
-        if self.table.context.ledger.level() > Level::Normal && !self.is_paused.get() {
+        if self.table.context.ledger.level() > Level::Normal {
             self.evict_or_pause();
         }
     }
 
     #[cold]
     fn evict_or_pause(self: &Rc<Self>) {
+        let ledger = &self.table.context.ledger;
+        if self.paused_below.get().is_some_and(|mark| ledger.used() < mark) {
+            return;
+        }
         while self.evict() > 0 {
-            if self.table.context.ledger.level() == Level::Normal {
+            if ledger.level() == Level::Normal {
                 return;
             }
         }
-        self.is_paused.set(true);
+        if self.paused_below.replace(Some(ledger.used() + ledger.limit() / 128)).is_some() {
+            return;
+        }
         let this = Rc::downgrade(self);
         let resume = move || {
             if let Some(evictor) = this.upgrade() {
-                evictor.is_paused.set(false);
+                evictor.paused_below.set(None);
                 evictor.relieve();
             }
         };
@@ -90,7 +97,7 @@ impl Evictor {
         for ((last_progress, bytes), tag) in holders {
             // If this loop's connections hold little, the memory is in handlers or on other loops, and
             // cutting a client that is keeping up would not bring it back.
-            let is_blameless = held < limit / loops / 4 && now.since(last_progress) < STALLED;
+            let is_blameless = held < limit / loops / 32 && now.since(last_progress) < STALLED;
             if freed >= wanted || is_blameless {
                 break;
             }

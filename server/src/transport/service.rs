@@ -51,8 +51,11 @@ impl Service {
 
     pub fn adopt(self: &Rc<Self>, incoming: Incoming) -> Result<()> {
         let is_surplus = !self.crowding.admit();
-        let address = incoming.peer_addr();
-        let socket = incoming.watch(self.clone(), self.table.next_tag())?;
+        let (address, tag) = (incoming.peer_addr(), self.table.next_tag());
+        let socket = incoming.watch(self.clone(), tag)?;
+        if is_surplus {
+            self.crowding.note_surplus(tag);
+        }
         let peer = Peer::new(address, !socket.is_plain());
         self.table.insert(Connection::new(socket, peer, is_surplus, &self.table.context));
         Ok(())

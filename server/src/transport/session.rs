@@ -79,13 +79,13 @@ impl Session {
             self.flush(wire)?;
         }
         let is_handshaking = wire.socket.is_handshaking();
-        self.read(wire, around)?;
-        if around.carrier.has_finished && !is_handshaking {
-            // The end of the input is known to be near, and finding it now saves a turn.
+        // After FIN the end of the input is known to be near, and finding it now saves a turn.
+        let reads = if around.carrier.has_finished && !is_handshaking { 2 } else { 1 };
+        for _ in 0..reads {
             self.read(wire, around)?;
         }
         if !self.machine.is_idle() {
-            self.machine.check_requests(&self.output.turn(wire, around))?;
+            self.machine.check_requests(around.carrier, around.dispatcher)?;
             self.write(wire, around)?;
         }
         // A stream's first piece usually comes later in this turn, and can share the head's write.
@@ -100,7 +100,7 @@ impl Session {
     }
 
     /// Uses what is left of earlier input, or else reads once.
-    #[inline(never)]
+    #[inline]
     fn read(&mut self, wire: &mut Wire, around: &Surroundings) -> Result<(), Ending> {
         let Self { machine, input, output, .. } = self;
         let mut turn = output.turn(wire, around);

@@ -64,6 +64,10 @@ impl Table {
         self.connections.borrow().len()
     }
 
+    pub fn is_surplus(&self, tag: u32) -> bool {
+        matches!(self.connections.borrow().get(tag as usize), Some(Some(it)) if it.is_surplus)
+    }
+
     /// The tag that the next connection will get.
     pub fn next_tag(&self) -> u32 {
         self.connections.borrow().vacant_key() as u32

@@ -36,11 +36,6 @@ fn app(log: &Arc<Mutex<Vec<String>>>) -> App {
     app
 }
 
-/// Runs the loop for real, since a test clock would wait for the busy pool.
-fn run_for(milliseconds: u64) {
-    sleep(Duration::from_millis(milliseconds)).wait().unwrap();
-}
-
 fn send(client: &TestClient, request: String) -> net::Stream {
     let stream = client.connect().unwrap();
     stream.writer.write(request);
@@ -55,12 +50,12 @@ fn response_of(stream: net::Stream) -> String {
 #[test]
 fn a_timeout_drops_the_waiting_jobs_of_safe_requests_only() {
     let (pool, log) = (BusyPool::install(), Arc::default());
-    let mut app = app(&log);
-    app.limits().handler_timeout = Duration::from_millis(30);
-    let client = TestClient::new(app).unwrap();
-    assert_eq!(summary(client.get("/job/dropped")), "503 Service Unavailable");
-    assert_eq!(summary(client.get("/job/kept?keep")), "503 Service Unavailable");
-    assert_eq!(summary(client.post("/job/posted")), "503 Service Unavailable");
+    let bench = Bench::new(app(&log));
+    for request in [get("/job/dropped"), get("/job/kept?keep"), post("/job/posted", "A: b")] {
+        let raw = bench.raw(request);
+        bench.pass(seconds(61));
+        assert_eq!(raw.answers(), "503 Service Unavailable");
+    }
     drop(pool);
     offload(|| Ok(())).wait().unwrap();
     assert_eq!(*log.lock().unwrap(), ["kept", "posted"]);
@@ -69,19 +64,18 @@ fn a_timeout_drops_the_waiting_jobs_of_safe_requests_only() {
 #[test]
 fn once_clients_give_up_the_newest_go_first_and_those_that_left_get_503() {
     let (pool, log) = (BusyPool::install(), Arc::default());
-    let client = TestClient::new(app(&log)).unwrap();
+    let client = Bench::new(app(&log));
     let request = |name| send(&client, format!("GET /job/{name} HTTP/1.0\r\n\r\n"));
     let [first, second, third, patient, newest] =
         ["1", "2", "3", "patient", "newest"].map(|name| {
             let stream = request(name);
-            // Leaving counts as giving up only after a real wait, which is the input of this test.
-            run_for(110);
+            client.pass(seconds(1));
             stream
         });
     for leaving in [&first, &second] {
         leaving.writer.end();
     }
-    summary(client.get("/hello"));
+    client.settle();
     third.writer.end();
     assert_eq!(response_of(third), "503");
     drop(pool);

@@ -30,6 +30,12 @@ pub fn memory(testbed: &Path) -> Result<()> {
     let url = format!("http://127.0.0.1:{}", upstream.port);
     for loops in ["1", "4"] {
         let settings = [("LOOPS", loops), ("UPSTREAM", &url)];
+        let all = LOADS.map(|(_, load)| load);
+        withstand(
+            &Instance::start(testbed, &settings)?,
+            &format!("all at once, on {loops}"),
+            &all,
+        )?;
         for (name, load) in LOADS {
             withstand(
                 &Instance::start(testbed, &settings)?,
@@ -37,12 +43,6 @@ pub fn memory(testbed: &Path) -> Result<()> {
                 &[load],
             )?;
         }
-        let all = LOADS.map(|(_, load)| load);
-        withstand(
-            &Instance::start(testbed, &settings)?,
-            &format!("all at once, on {loops}"),
-            &all,
-        )?;
     }
     let server = Instance::start_limited(testbed, &[], "-v 2097152")?;
     withstand(&server, "4,400 declared lengths of 1 MiB, in 2 GiB of addresses", &[declared])?;

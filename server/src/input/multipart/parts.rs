@@ -102,8 +102,9 @@ impl Parts {
                     return Err(self.too_much_text());
                 }
                 self.charge.set(self.charge.get() - value.capacity());
+                // Decoding makes room for the worst case, so this is a copy of the exact size.
                 self.charge_more(head.name.len() + text.len())?;
-                self.fields.push((head.name, text.into()));
+                self.fields.push((head.name, String::from(&*text)));
             }
             Err(_) if head.content_type.is_none() && is_binary(&value) => {
                 self.late.extend([Piece::Begin(head), Piece::Data(value.into()), Piece::End]);

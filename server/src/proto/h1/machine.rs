@@ -7,7 +7,7 @@ use super::wait::{Wait, WaitingFor};
 use super::{
     BodyDecoder, BodyEncoder, Framing, HeadDecoder, Pumped, Turn, decode_body, with_field_space,
 };
-use crate::dispatch::{Begun, Dispatcher, Inflight, RequestBody, ResponseBody};
+use crate::dispatch::{Begun, Carrier, Dispatcher, Inflight, RequestBody, ResponseBody};
 use crate::http::{BodyLength, Method, Refusal, Version};
 use crate::message::{BodyBuffer, BodyStream, CloseReason, Exchange, Upgrade};
 use crate::proto::Stopped;
@@ -16,6 +16,7 @@ use crate::time::Time;
 use crate::{Error, Result};
 use rondel_reactor::plumbing::CheckedRange;
 use std::collections::VecDeque;
+use std::hint::cold_path;
 use std::rc::Rc;
 
 /// With this much unsent, no more requests are read.
@@ -124,6 +125,7 @@ impl Machine {
                     Err(refusal) => self.refuse_input(refusal, turn),
                 }
             } else {
+                cold_path();
                 self.receive_body(input, turn);
             }
             if self.is_responding() {
@@ -312,6 +314,7 @@ impl Machine {
             drop(reply);
             return self.recycle(queued.request);
         }
+        cold_path();
         drop(reply);
         self.write_any_response(queued, turn);
     }
@@ -532,7 +535,11 @@ impl Machine {
 
     /// Acts on what handlers have asked of the connection, on the client's FIN, and on shutdown.
     #[inline(never)]
-    pub fn check_requests(&mut self, turn: &Turn) -> Result<(), Ending> {
+    pub fn check_requests(
+        &mut self,
+        carrier: &Carrier,
+        dispatcher: &Dispatcher,
+    ) -> Result<(), Ending> {
         let sending = match &mut self.writing {
             Writing::Head => None,
             Writing::Stream(sending) => Some(&mut sending.0),
@@ -540,7 +547,7 @@ impl Machine {
         };
         let queued = self.queue.iter_mut().map(|queued| &mut queued.request);
         for request in sending.into_iter().chain(queued) {
-            match request.check(turn.carrier, turn.dispatcher) {
+            match request.check(carrier, dispatcher) {
                 Ok(()) => {}
                 Err(CloseReason::ClientLeft) => return Err(Ending::Client),
                 Err(_) => return Err(Ending::StreamFailed),
