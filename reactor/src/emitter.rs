@@ -1,3 +1,5 @@
+//! Events with any number of listeners.
+
 use crate::origin::{Kind, Origin};
 use crate::{Outcome, Result};
 use std::cell::{Cell, RefCell};

@@ -102,9 +102,8 @@ struct OneLine<'a>(fmt::Arguments<'a>);
 
 impl fmt::Display for OneLine<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.to_string().chars().try_for_each(|c| match c.is_control() {
-            true => c.escape_debug().fmt(f),
-            false => f.write_char(c),
+        self.0.to_string().chars().try_for_each(|c| {
+            if c.is_control() { c.escape_debug().fmt(f) } else { f.write_char(c) }
         })
     }
 }

@@ -212,6 +212,8 @@ impl Drop for Subscription {
             audience.handlers -= 1;
             audience.unheard.store(audience.handlers == 0, Ordering::SeqCst);
         }
-        self.1.drain(..).for_each(|action| _ = low_level::unregister(action));
+        for action in self.1.drain(..) {
+            low_level::unregister(action);
+        }
     }
 }

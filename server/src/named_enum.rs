@@ -1,3 +1,5 @@
+//! Enums whose variants have names.
+
 /// Declares an enum whose variants have names in metrics and logs.
 macro_rules! named_enum {
     ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)* }) => {

@@ -1,3 +1,5 @@
+//! Values that one loop's handlers share.
+
 use crate::pool::Exclusive;
 use crate::{Promise, Result};
 use std::any::Any;

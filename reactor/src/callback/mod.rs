@@ -271,7 +271,14 @@ pub(crate) fn report_later(origin: Origin, error: Error) {
     }
 
     let undelivered = Undelivered(origin, Some(error));
-    origin.queue_microtask(move || { undelivered }.1.take().map_or(Ok(()), Err));
+    origin.queue_microtask(move || {
+        // Naming it whole moves it whole, so that its destructor runs only if this closure never does.
+        let mut undelivered = undelivered;
+        match undelivered.1.take() {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
+    });
 }
 
 /// Runs `callback` as soon as the running callback returns, ahead of microtasks.

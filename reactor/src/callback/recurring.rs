@@ -1,3 +1,5 @@
+//! A callback that runs many times.
+
 use super::panics;
 use crate::Result;
 use std::cell::{Cell, RefCell};

@@ -1,3 +1,5 @@
+//! A callback that runs once, stored until then.
+
 use crate::{Outcome, Result};
 use smallbox::space::S4;
 use smallbox::{SmallBox, smallbox};

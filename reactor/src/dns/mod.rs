@@ -106,7 +106,9 @@ impl Resolver {
             shared.client()?.lookup(&query, limit.saturating_sub(began.elapsed()))
         });
         // A job that has begun keeps the deadline itself.
-        let timer = set_timeout(limit, move || _ = job.cancel());
+        let timer = set_timeout(limit, move || {
+            job.cancel();
+        });
         let site = Location::caller();
         addresses.map_result(move |result| {
             timer.clear();

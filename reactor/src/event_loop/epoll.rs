@@ -40,9 +40,17 @@ impl Poll {
     /// It may return early with an event of no socket's, as for a deadline that has been cleared.
     #[inline]
     pub fn poll(&mut self, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
-        let timeout = timeout.filter(|&wait| wait < LONG || self.fire_within(wait).is_none());
+        let mut timeout = timeout;
+        if let Some(wait) = timeout
+            && wait >= LONG
+            && self.fire_within(wait).is_some()
+        {
+            timeout = None;
+        }
         self.poll.poll(events, timeout)?;
-        self.fires_at.take_if(|_| events.iter().any(|event| event.token() == TIMER));
+        if self.fires_at.is_some() && events.iter().any(|event| event.token() == TIMER) {
+            self.fires_at = None;
+        }
         Ok(())
     }
 

@@ -37,7 +37,7 @@ const _: () = assert!(usize::BITS == 64, "a token holds a 32-bit slot and its ge
 /// Does the work of any number of [`Socket`](crate::plumbing::Socket)s, each known by a tag.
 pub trait Watcher {
     /// The socket with this tag has news, or was [woken](SocketWaker::wake). Pass `readiness` to
-    /// its [`update`](crate::net::Socket::update). Run users' code through [`Origin::call`].
+    /// its [`update`](crate::plumbing::Socket::update). Run users' code through [`Origin::call`].
     fn ready(self: Rc<Self>, tag: u32, readiness: Readiness);
 
     /// Who answers for the time spent in `ready`.
@@ -267,7 +267,8 @@ impl Registration {
     ) -> io::Result<()> {
         let _dropped_unborrowed = Loop::with(|this| {
             let source = &mut this.poller.sources.borrow_mut()[self.0.0];
-            (source.tag, source.hears_writable) = (tag, false);
+            source.tag = tag;
+            source.hears_writable = false;
             std::mem::replace(&mut source.watcher, watcher)
         });
         self.hear_both(fd)

@@ -144,7 +144,9 @@ impl Meter {
         self.shared.beacon.set_mark(now);
         self.shared.beacon.set_carried(0);
         self.shared.beacon.set_busy(now);
-        self.watchdog.get().inspect(|watchdog| watchdog.rouse());
+        if let Some(watchdog) = self.watchdog.get() {
+            watchdog.rouse();
+        }
         // This is a real system call, so brief iterations share a reading.
         if now >= self.cpu.get().0 {
             self.cpu.set((now + MILLISECOND, thread_cpu_time()));

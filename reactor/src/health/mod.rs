@@ -45,6 +45,7 @@ const SECONDS_KEPT: usize = 300;
 /// The phases of a turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the crate's front page describes them")]
+#[non_exhaustive]
 pub enum Phase {
     Timers,
     Pending,

@@ -119,7 +119,8 @@ impl Windows {
         });
         if window.number != number {
             window.durations.reset();
-            (window.number, window.max) = (number, 0);
+            window.number = number;
+            window.max = 0;
         }
         window.durations.saturating_record_n(nanos, count);
         window.max = window.max.max(nanos);

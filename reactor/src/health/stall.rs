@@ -69,7 +69,8 @@ pub(super) fn blame(
     for call in suspects {
         match places.iter_mut().find(|total| total.place() == call.place()) {
             Some(total) => {
-                (total.duration, total.calls) = (total.duration + call.duration, total.calls + 1)
+                total.duration += call.duration;
+                total.calls += 1;
             }
             None => places.push(*call),
         }

@@ -1,3 +1,5 @@
+//! A socket that is bound, and not yet accepted from.
+
 use crate::{Error, Result};
 use socket2::{Domain, SockAddr, SockRef, Type};
 use std::io::{self, ErrorKind};

@@ -1,3 +1,5 @@
+//! A connection as a reader and a writer.
+
 use super::{Readiness, Socket, Watcher, WriteQueue, with_read_buffer};
 use crate::callback::Callback;
 use crate::origin::{Kind, Origin};
@@ -105,22 +107,27 @@ impl Connection {
     #[track_caller]
     pub fn on_close<O: Outcome>(&self, callback: impl FnOnce() -> O + 'static) {
         let callback = Callback::new(Origin::here(Kind::Close), callback);
-        match self.0.open.borrow().is_some() {
-            true => self.0.on_close.borrow_mut().push(callback),
-            false => callback.queue_as_close(),
+        if self.0.open.borrow().is_some() {
+            self.0.on_close.borrow_mut().push(callback);
+        } else {
+            callback.queue_as_close();
         }
     }
 
     /// Closes the connection now, discarding what is unsent. The reader ends.
     pub fn close(&self) {
         let open = self.0.open.take();
-        open.into_iter().for_each(|open| self.0.close(open, Ok(())));
+        if let Some(open) = open {
+            self.0.close(open, Ok(()));
+        }
     }
 }
 
 impl Driver {
     fn close(&self, open: Open, result: Result<()>) {
-        open.linger.inspect(|timer| timer.clear());
+        if let Some(timer) = open.linger {
+            timer.clear();
+        }
         let on_error = self.on_error.take();
         if let Err(error) = &result {
             open.socket.reset();
@@ -129,7 +136,9 @@ impl Driver {
                     "a connection failed, and nothing was listening: {error:?}"
                 ));
             }
-            on_error.into_iter().for_each(|(origin, callback)| origin.call(|| callback(error)));
+            for (origin, callback) in on_error {
+                origin.call(|| callback(error));
+            }
         }
         if let Some(inbound) = open.inbound {
             inbound.finish(result);

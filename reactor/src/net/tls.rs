@@ -90,9 +90,10 @@ impl Tls {
             }
         }
         let sent = self.flush(raw)?;
-        let taken = match self.session.wants_write() {
-            true => sent.min(self.owed.saturating_sub(1)),
-            false => self.owed,
+        let taken = if self.session.wants_write() {
+            sent.min(self.owed.saturating_sub(1))
+        } else {
+            self.owed
         };
         self.owed -= taken;
         Ok(taken)

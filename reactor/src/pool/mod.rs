@@ -30,6 +30,7 @@ const BATCH: usize = 64;
 
 /// What a job is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum JobKind {
     /// Reading or writing files, and compression.
     File,

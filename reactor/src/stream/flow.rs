@@ -1,3 +1,5 @@
+//! Pausing and resuming a stream that feeds a callback.
+
 use super::Reader;
 use crate::callback::{recurring::Recurring, report_later};
 use crate::origin::{Kind, Origin};

@@ -158,7 +158,9 @@ impl Reader {
         if state.chunks.len() == 0 {
             let waiting = std::mem::take(&mut state.waiting_writers);
             drop(state);
-            waiting.into_iter().for_each(|notify| notify());
+            for notify in waiting {
+                notify();
+            }
         }
         Poll::Ready(Ok(Some(chunk)))
     }

@@ -152,9 +152,10 @@ impl Writer {
     #[track_caller]
     pub fn on_close<O: Outcome>(&self, callback: impl FnOnce() -> O + 'static) {
         let callback = Callback::new(Origin::here(Kind::Close), callback);
-        match self.is_closed() {
-            true => callback.queue_as_close(),
-            false => self.0.pipe.borrow_mut().on_close.push(callback),
+        if self.is_closed() {
+            callback.queue_as_close();
+        } else {
+            self.0.pipe.borrow_mut().on_close.push(callback);
         }
     }
 
@@ -162,18 +163,20 @@ impl Writer {
     /// produces only then holds nothing for a reader that is slow, or has not begun.
     pub(crate) fn notify_when_wanted(&self, notify: impl FnOnce() + 'static) {
         let is_wanted = self.is_closed() || self.0.pipe.borrow().waiting_reader.is_some();
-        match is_wanted {
-            true => notify(),
-            false => self.0.pipe.borrow_mut().idle_source = Some(Box::new(notify)),
+        if is_wanted {
+            notify();
+        } else {
+            self.0.pipe.borrow_mut().idle_source = Some(Box::new(notify));
         }
     }
 
     /// For those who implement a source: calls `notify` once there is room or the stream is closed,
     /// perhaps from inside this call. It should do no more than schedule work.
     pub fn notify_when_ready(&self, notify: impl FnOnce() + 'static) {
-        match self.has_room() || self.is_closed() {
-            true => notify(),
-            false => self.0.pipe.borrow_mut().waiting_writers.push(Box::new(notify)),
+        if self.has_room() || self.is_closed() {
+            notify();
+        } else {
+            self.0.pipe.borrow_mut().waiting_writers.push(Box::new(notify));
         }
     }
 }

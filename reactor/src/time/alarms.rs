@@ -1,3 +1,5 @@
+//! Timers' deadlines, in order.
+
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
@@ -35,10 +37,14 @@ impl<T: Ord + Copy> Alarms<T> {
     }
 
     pub fn pop(&mut self) {
-        match (self.ascending.front(), self.overtaken.peek()) {
-            (Some(first), Some(Reverse(other))) if first < other => _ = self.ascending.pop_front(),
-            (_, Some(_)) => _ = self.overtaken.pop(),
-            (_, None) => _ = self.ascending.pop_front(),
+        let is_ascending_first = match (self.ascending.front(), self.overtaken.peek()) {
+            (Some(first), Some(Reverse(other))) => first < other,
+            (_, other) => other.is_none(),
+        };
+        if is_ascending_first {
+            self.ascending.pop_front();
+        } else {
+            self.overtaken.pop();
         }
     }
 

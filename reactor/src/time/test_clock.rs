@@ -1,3 +1,5 @@
+//! A clock that tests move by hand.
+
 use super::{Time, real_nanos};
 use crate::Result;
 use crate::event_loop::{Loop, Plan};
@@ -85,7 +87,8 @@ impl TestClock {
                         return false;
                     }
                     skip(next.since(Time::now()));
-                    (turns, quiet_turns) = (0, 0);
+                    turns = 0;
+                    quiet_turns = 0;
                 }
                 turns += 1;
                 true

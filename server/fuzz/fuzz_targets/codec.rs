@@ -61,8 +61,8 @@ impl Reader {
                 Ok(self.heads.decode(bytes, space, 300)?.map(|head| {
                     *input = &bytes[head.length..];
                     let framing = head.framing();
-let head = head.request;
-let (target, text) = (head.target, head.target_text);
+                    let head = head.request;
+                    let (target, text) = (head.target, head.target_text);
                     let parts = (target.authority(text), target.path(text), target.query(text));
                     let summary = format!("{} {parts:?} {:?}", head.method_name, head.fields);
                     (summary, BodyDecoder::new(framing, 1000), Vec::new())

@@ -328,9 +328,10 @@ fn patience(headers: &Headers) -> Duration {
 fn lost(error: io::Error) -> End {
     // It is what `openssl req -x509` makes unless told otherwise, and rustls has no words for it.
     let advice = "a certificate that signs itself needs `basicConstraints=critical,CA:FALSE`";
-    End::Failed(match error.to_string().contains("CaUsedAsEndEntity") {
-        true => Error::new(error).context(advice),
-        false => error.into(),
+    End::Failed(if error.to_string().contains("CaUsedAsEndEntity") {
+        Error::new(error).context(advice)
+    } else {
+        error.into()
     })
 }
 

@@ -47,11 +47,18 @@ impl HeldRequest {
             return;
         }
         let exchange = self.request.exchange().clone();
+        let cancels = self.endpoint.route.cancels_on_disconnect;
+        let has_read = Cell::new(false);
         let body = Rc::new(AwaitedBody::new(move || {
             // A close callback may ask for a body that never came. That says nothing of the middleware.
-            if exchange.is_unanswered() {
+            if exchange.is_unanswered() && !has_read.replace(true) {
                 reads_body.set(true);
                 exchange.suspend();
+                exchange.disown_callbacks();
+                if cancels {
+                    // Work is tracked by the id, which has just changed.
+                    exchange.cancel_on_disconnect();
+                }
             }
         }));
         let position = Rc::new(Cell::new(0));
@@ -69,6 +76,14 @@ impl HeldRequest {
     /// False while middleware has yet to decide, and once it has refused.
     pub fn wants_body(&self) -> bool {
         self.early.is_none() || self.request.exchange().stage.get() == Stage::Suspended
+    }
+
+    /// The body will never come, so no more of the middleware may run.
+    pub fn abandon(self) {
+        let exchange = self.request.exchange();
+        if exchange.is_unanswered() {
+            exchange.suspend();
+        }
     }
 
     /// Runs all that has not run.

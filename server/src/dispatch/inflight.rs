@@ -187,7 +187,8 @@ impl Inflight {
             return Err(CloseReason::Cut);
         }
         if carrier.has_finished {
-            if self.exchange.takes_fin_as_leaving() {
+            // A refusal that is ready is still worth sending.
+            if self.exchange.takes_fin_as_leaving() && self.exchange.stage.get() != Stage::Failed {
                 return Err(CloseReason::ClientLeft);
             }
             if !self.has_seen_fin && self.exchange.stage.get() == Stage::Open {

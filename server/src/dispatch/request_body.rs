@@ -154,8 +154,11 @@ impl RequestBody {
 
     /// The connection has gone.
     pub fn on_reset(self) {
-        if let Destination::Stream(writer, _) = self.destination {
-            writer.fail(Error::of_kind(ErrorKind::Closed, "the connection closed"));
+        match self.destination {
+            Destination::Buffer(held) => held.abandon(),
+            Destination::Stream(writer, _) => {
+                writer.fail(Error::of_kind(ErrorKind::Closed, "the connection closed"));
+            }
         }
     }
 

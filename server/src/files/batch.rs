@@ -39,7 +39,9 @@ pub(super) fn request(lookup: Lookup, wanted: Wanted) {
         is_first
     });
     if is_first {
-        Origin::detached(Kind::Immediate).call(|| _ = set_immediate(submit));
+        Origin::detached(Kind::Immediate).call(|| {
+            set_immediate(submit);
+        });
     }
 }
 

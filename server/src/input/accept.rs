@@ -1,3 +1,5 @@
+//! Which codings a client accepts.
+
 use crate::Request;
 use crate::http::list;
 

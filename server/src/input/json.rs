@@ -35,9 +35,10 @@ pub(crate) fn from_json<'s, T: Deserialize<'s>>(text: &'s str) -> Result<T> {
 #[cold]
 #[track_caller]
 fn explain<'s, T: Deserialize<'s>>(text: &'s str, error: &serde_json::Error) -> Error {
-    let (status, what) = match error.is_data() {
-        true => (422, "the JSON does not fit"),
-        false => (400, "the body is not valid JSON"),
+    let (status, what) = if error.is_data() {
+        (422, "the JSON does not fit")
+    } else {
+        (400, "the body is not valid JSON")
     };
     let mut deserializer = serde_json::Deserializer::from_str(text);
     let Err(traced) = serde_path_to_error::deserialize::<_, T>(&mut deserializer) else {

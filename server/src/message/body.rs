@@ -1,3 +1,5 @@
+//! What can be sent as a body.
+
 use crate::fs::FileRange;
 use crate::stream::Reader;
 use bytes::Bytes;

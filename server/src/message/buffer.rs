@@ -18,6 +18,7 @@ pub(crate) struct BodyBuffer {
 }
 
 impl BodyBuffer {
+    #[cfg(any(feature = "client", feature = "websocket"))]
     pub fn as_slice(&self) -> &[u8] {
         &self.bytes
     }

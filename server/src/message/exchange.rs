@@ -95,6 +95,8 @@ pub(super) struct Extras {
     held: Vec<Box<dyn Any>>,
     pub closed: Option<CloseReason>,
     sent: Option<Sent>,
+    /// The id that the callbacks of a disowned attempt still carry.
+    former_id: Option<u64>,
 }
 
 #[derive(Default)]
@@ -124,9 +126,20 @@ impl Exchange {
     #[inline(always)]
     pub fn begin(spare: Option<Rc<Self>>) -> Rc<Self> {
         let exchange = spare.unwrap_or_else(Self::take_spare);
-        GENERATION.set(GENERATION.get().wrapping_add(1).max(1));
-        exchange.generation.set(GENERATION.get());
+        exchange.take_new_id();
         exchange
+    }
+
+    #[inline(always)]
+    fn take_new_id(&self) {
+        GENERATION.set(GENERATION.get().wrapping_add(1).max(1));
+        self.generation.set(GENERATION.get());
+    }
+
+    /// Makes the errors of the callbacks that have been scheduled so far count for nothing.
+    pub fn disown_callbacks(&self) {
+        self.extras().former_id.get_or_insert(self.id());
+        self.take_new_id();
     }
 
     #[inline(never)]
@@ -160,7 +173,8 @@ impl Exchange {
     pub fn find(id: u64) -> Option<Rc<Self>> {
         let id = id & !Context::SHIELDED;
         let exchange = TABLE.with_borrow(|table| table.all.get((id >> 32) as usize)?.upgrade())?;
-        (id != 0 && exchange.id() == id).then_some(exchange)
+        let is_its_id = exchange.id() == id || exchange.has(|extras| extras.former_id == Some(id));
+        (id != 0 && is_its_id).then_some(exchange)
     }
 
     #[inline]

@@ -69,7 +69,11 @@ pub(crate) struct ErrorHandler {
 /// Leads the errors of this loop's callbacks to the requests that they work for.
 pub(crate) fn install_error_router() {
     route_errors(|origin, error| match Exchange::find(origin.context.owner) {
-        Some(exchange) => exchange.fail(origin, error),
+        Some(exchange) if exchange.id() == origin.context.owner & !Context::SHIELDED => {
+            exchange.fail(origin, error);
+        }
+        // It comes from an attempt that has been disowned.
+        Some(_) => {}
         None => log_late(origin, &error),
     });
 }

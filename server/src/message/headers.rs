@@ -1,3 +1,5 @@
+//! Header fields that are kept, in one buffer.
+
 use crate::http::{is_field_byte, is_token};
 use crate::{Error, Result};
 use std::cell::OnceCell;

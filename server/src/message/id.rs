@@ -1,3 +1,5 @@
+//! A request's id.
+
 use super::Exchange;
 use rondel_reactor::origin::Origin;
 use std::fmt;

@@ -1,3 +1,5 @@
+//! The route that serves the metrics.
+
 use crate::group::LoopGroup;
 use crate::metrics::render;
 use crate::{Request, Response, set_immediate};
@@ -18,7 +20,9 @@ pub(crate) fn handler(group: Arc<LoopGroup>) -> impl Fn(&Request, Response) {
             set_immediate(move || {
                 let scrapes = waiting.take();
                 let text = Bytes::from(render(&group));
-                scrapes.into_iter().for_each(|res| res.send(text.clone()));
+                for res in scrapes {
+                    res.send(text.clone());
+                }
             });
         }
     }

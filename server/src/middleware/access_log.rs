@@ -1,3 +1,5 @@
+//! A log line for each request.
+
 use super::RequestId;
 use crate::time::Time;
 use crate::{CloseReason, Next, Request, Response, Result};

@@ -1,3 +1,5 @@
+//! Letting pages of other origins call the server.
+
 use crate::input::origin::checked_origins;
 use crate::{Error, Next, Request, Response, Result};
 use std::time::Duration;

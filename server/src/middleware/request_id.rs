@@ -1,3 +1,5 @@
+//! Giving each request an id.
+
 use crate::message::RequestId;
 use crate::{Next, Request, Response};
 use std::cell::Cell;

@@ -1,3 +1,5 @@
+//! Refusing requests while the server is behind.
+
 use crate::pool::{JobKind, Pool};
 use crate::stats::{Limit, LoopStats};
 use crate::{Error, ErrorKind, Next, Request, Response, Result, health};

@@ -1,3 +1,5 @@
+//! Routers and routes, as a program sets them up.
+
 use super::Next;
 use super::chain::{Fallback, Handler, Middleware, Step};
 use crate::{Outcome, Request, Response};

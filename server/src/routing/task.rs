@@ -1,3 +1,5 @@
+//! Handlers that are async closures.
+
 use crate::{Outcome, Request, Response};
 use rondel_reactor::origin::{Kind, Origin};
 use std::rc::Rc;

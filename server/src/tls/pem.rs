@@ -34,7 +34,7 @@ impl PemFiles {
         let watched = Arc::downgrade(&files);
         let look = set_interval(LOOK_EVERY, move |timer| match watched.upgrade() {
             Some(files) => {
-                _ = offload_transfer(move || files.reload().or_else(|e| files.complain(&e)))
+                offload_transfer(move || files.reload().or_else(|error| files.complain(&error)));
             }
             None => timer.clear(),
         });

@@ -126,9 +126,10 @@ impl Connection {
             if let Some(closing) = session.machine.closing()
                 && !session.machine.is_responding()
             {
+                let must_linger = closing.must_linger || session.output.was_large();
                 session.abandon(closing.ending, dispatcher);
                 self.give_back_session(spares);
-                return self.finish(closing.ending, closing.must_linger, sent > 0, context);
+                return self.finish(closing.ending, must_linger, sent > 0, context);
             }
             if let Some(upgrade) = session.machine.take_upgrade() {
                 let mut upgraded = Upgraded::unwrap(upgrade);
@@ -150,16 +151,13 @@ impl Connection {
     #[inline(always)]
     fn carrier(&self, now: Time, context: &Context) -> Carrier {
         let has_finished = self.socket.peer_finished();
-        let admission = if self.is_surplus {
-            Admission::NoRoom
-        } else if has_finished && context.dispatcher.loop_give_ups.show_overload(now) {
-            Admission::Unsafe
-        } else {
-            match context.ledger.level() {
-                Level::Normal => Admission::All,
-                Level::Full => Admission::Small,
-                Level::Critical => Admission::NoMemory,
-            }
+        let is_shed = has_finished && context.dispatcher.loop_give_ups.show_overload(now);
+        let admission = match context.ledger.level() {
+            _ if self.is_surplus => Admission::NoRoom,
+            Level::Critical => Admission::NoMemory,
+            _ if is_shed => Admission::Unsafe,
+            Level::Full => Admission::Small,
+            Level::Normal => Admission::All,
         };
         Carrier {
             peer: self.peer,

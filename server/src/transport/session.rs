@@ -47,6 +47,12 @@ pub(super) struct Output {
 }
 
 impl Output {
+    /// Whether the system may still hold much of what has been flushed. One stray byte from the client
+    /// after the close would then reset the connection, and lose that.
+    pub fn was_large(&self) -> bool {
+        self.flushed > 16 << 10
+    }
+
     /// With this much unsent, no more of a stream is taken.
     #[inline]
     fn high_water(&self) -> usize {

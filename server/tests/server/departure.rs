@@ -197,3 +197,17 @@ fn a_task_can_be_aborted_by_its_handle() {
     task.abort_handle().abort();
     assert_eq!(task.wait().unwrap_err().kind(), ErrorKind::Cancelled);
 }
+
+#[test]
+fn fin_ends_a_long_poll_without_losing_the_responses_ahead_of_it() {
+    let mut app = basic_app();
+    app.get("/poll", |_, res| {
+        let res = res.long_poll();
+        set_timeout(seconds(50), || res.end());
+    });
+    let bench = Bench::new(app);
+    let raw = bench.raw(get("/delay/1") + &get("/poll"));
+    raw.writer.end();
+    bench.pass(seconds(2));
+    assert_eq!(raw.answers(), "200 after 1 | end");
+}

@@ -300,10 +300,19 @@ fn a_stray_byte_does_not_reset_a_long_last_answer() {
     let address = basic_app().listen("127.0.0.1:0").unwrap().local_addr().unwrap();
     let answer = offload(move || {
         let (mut client, mut answer) = (std::net::TcpStream::connect(address)?, Vec::new());
-        client.write_all(b"GET /large HTTP/1.0\r\n\r\n")?;
+        client.write_all((get("/large") + "GET /hello HTTP/1.0\r\n\r\n").as_bytes())?;
         client.peek(&mut [0])?;
         client.write_all(b"\r\n")?;
         Ok(client.read_to_end(&mut answer)?)
     });
     assert!(answer.wait().unwrap() > 1 << 20);
+}
+
+#[test]
+fn a_stray_line_end_behind_a_long_response_does_not_begin_a_head() {
+    let bench = Bench::new(basic_app());
+    let raw = bench.raw(get("/large") + "\r\n");
+    assert!(raw.text().starts_with("HTTP/1.1 200"));
+    bench.pass(seconds(31));
+    assert_eq!(raw.answers(), "");
 }

@@ -79,3 +79,23 @@ fn middleware_that_reads_the_body_gets_all_of_it() {
     let too_large = bench.raw(post("/large", "Content-Length: 999999999"));
     assert!(too_large.answers().starts_with("413"));
 }
+
+#[test]
+fn a_late_error_of_the_attempt_that_saw_no_body_does_not_fail_the_request() {
+    let bench = Bench::new(app_with(|req, res, next| {
+        let (is_signed, req) = (req.body().ends_with(b"signed"), req.to_owned());
+        set_timeout(seconds(2), move || {
+            if !is_signed {
+                return Err(Error::with_status(401, "bad signature"));
+            }
+            next.run(&req, res);
+            Ok(())
+        });
+        Ok(())
+    }));
+    let raw = bench.raw(upload(""));
+    bench.pass(seconds(1));
+    raw.send("x".repeat(1_999_994) + "signed");
+    bench.pass(seconds(3));
+    assert_eq!(raw.answers(), "200 2000000");
+}

@@ -348,10 +348,6 @@ impl Machine {
     }
 
     fn begin_large_body(&mut self, request: Inflight, framing: Framing, turn: &mut Turn) {
-        if let Reading::Closed(closing) = &mut self.reading {
-            // Much of it may be unsent at the close, and one stray byte would then reset it.
-            closing.must_linger |= self.queue.is_empty();
-        }
         request.wake_with(turn.carrier);
         match request.take_body() {
             ResponseBody::Whole(body) => {
@@ -545,11 +541,24 @@ impl Machine {
             Writing::Stream(sending) => Some(&mut sending.0),
             Writing::File(sending) => Some(&mut sending.0),
         };
-        let queued = self.queue.iter_mut().map(|queued| &mut queued.request);
-        for request in sending.into_iter().chain(queued) {
+        if let Some(request) = sending {
             match request.check(carrier, dispatcher) {
                 Ok(()) => {}
                 Err(CloseReason::ClientLeft) => return Err(Ending::Client),
+                Err(_) => return Err(Ending::StreamFailed),
+            }
+        }
+        for index in 0..self.queue.len() {
+            match self.queue[index].request.check(carrier, dispatcher) {
+                Ok(()) => {}
+                Err(CloseReason::ClientLeft) => {
+                    // The requests ahead of it may take FIN as a half-close, and keep their responses.
+                    let ahead = VecDeque::from_iter(self.queue.drain(..index));
+                    let closing = Closing { ending: Ending::Client, must_linger: true };
+                    self.abandon_requests(closing, CloseReason::ClientLeft, dispatcher);
+                    self.queue = ahead;
+                    break;
+                }
                 Err(_) => return Err(Ending::StreamFailed),
             }
         }
@@ -588,7 +597,8 @@ impl Machine {
         } else if !self.queue.is_empty() {
             WaitingFor::Handler
         } else if matches!(self.reading, Reading::Head) {
-            WaitingFor::Head
+            // Input that has not been looked at may be only a stray line end.
+            if self.is_idle() { WaitingFor::Nothing } else { WaitingFor::Head }
         } else {
             // The handler has responded and has paused the rest of the body, which gets a body's time.
             WaitingFor::PausedBody

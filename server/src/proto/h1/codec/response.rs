@@ -70,9 +70,10 @@ fn judge<'s>(
     let stated = stated.judge(is_1_0);
     // A body that must not be there may follow all the same.
     close |= status == 204 && !matches!(stated, Ok(None | Some(Framing::Length(0))));
-    let framing = match method == Method::Head || matches!(status, ..200 | 204 | 304) {
-        true => Framing::Length(0),
-        false => stated?.unwrap_or(Framing::UntilClose),
+    let framing = if method == Method::Head || matches!(status, ..200 | 204 | 304) {
+        Framing::Length(0)
+    } else {
+        stated?.unwrap_or(Framing::UntilClose)
     };
     let keep_alive = !close && (keep || !is_1_0) && framing != Framing::UntilClose;
     Ok(ReceivedHead { length, status, fields: parsed.headers, framing, keep_alive })
