@@ -72,9 +72,8 @@ impl Plan {
             Outgoing::Whole(request.bytes())
         };
         // Trailers need chunks, which not every upstream takes, so a body that has none keeps its length.
-        let trailers = request.trailers();
-        if trailers.size() > 0 || (is_streamed && self.stated_length.is_none()) {
-            self.trailers = Some(trailers);
+        if has_body && self.stated_length.is_none() {
+            self.trailers = Some(request.trailers()).filter(|it| is_streamed || it.size() > 0);
         }
         Ok(())
     }

@@ -5,10 +5,11 @@ use super::overload::GiveUps;
 use super::{Admission, Carrier, Inflight, RequestBody};
 use crate::http::{BodyLength, Method, Refusal, RequestHead};
 use crate::limits::Limits;
-use crate::message::{ErrorHandler, Exchange, Lent, MayUpgrade, Params, RouteInfo};
+use crate::message::{ErrorHandler, Exchange, Lent, MayUpgrade, Params, RouteInfo, UnreadBody};
 use crate::routing::{Endpoint, OwnStep, Routed, Table};
 use crate::stats::{Limit, LoopStats};
 use crate::{Error, ErrorKind, Request};
+use bytes::Bytes;
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::hint::cold_path;
@@ -158,6 +159,11 @@ impl Dispatcher {
                 HeldRequest::new(&request, endpoint, None).refuse(error);
             }
             return Start::Refused;
+        }
+        if route.streams_body && head.body == BodyLength::Known(0) {
+            exchange.hold(UnreadBody(Bytes::new().into()));
+            HeldRequest::run_now(&request, endpoint, first_step);
+            return Start::Complete;
         }
         if route.streams_body {
             let body = RequestBody::streamed(head, &request, carrier.waker);

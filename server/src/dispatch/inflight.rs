@@ -179,6 +179,7 @@ impl Inflight {
     }
 
     /// Acts on what has changed around the request. An error says why it cannot go on.
+    #[inline]
     pub fn check(&mut self, carrier: &Carrier, dispatcher: &Dispatcher) -> Result<(), CloseReason> {
         if dispatcher.is_closing.get() {
             self.exchange.announce_shutdown();

@@ -52,9 +52,6 @@ impl RequestBody {
     pub(super) fn streamed(head: &RequestHead, request: &Request, waker: SocketWaker) -> Box<Self> {
         let (writer, reader) = pipe();
         request.exchange().hold(UnreadBody(reader));
-        if head.body == BodyLength::Known(0) {
-            writer.end();
-        }
         Self::new(head, request, Destination::Stream(writer, waker))
     }
 

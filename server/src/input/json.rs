@@ -14,6 +14,10 @@ impl Request<'_> {
     /// send; 400 if the body is not JSON; 422, with the field, if it is not a `T`.
     #[track_caller]
     pub fn json<'s, T: Deserialize<'s>>(&'s self) -> Result<T> {
+        // Nearly every client writes it just so, and parsing a media type allocates.
+        if self.header("content-type") == Some("application/json") {
+            return from_json(self.decoded(encoding_rs::UTF_8)?);
+        }
         let is_json =
             |media: &Mime| media.type_ == "application" && media_type::format(media) == "json";
         let Some(media_type) = self.media_type().filter(is_json) else {

@@ -213,7 +213,7 @@ impl<'a> Request<'a> {
                     awaited: None,
                     _charge: Charge::new(size),
                     params: params.clone(),
-                    body: charged(body.to_vec()),
+                    body: if body.is_empty() { Bytes::new() } else { charged(body.to_vec()) },
                     peer: *peer,
                     route: route.clone(),
                     exchange: exchange.clone(),

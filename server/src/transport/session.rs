@@ -84,15 +84,21 @@ impl Session {
         if self.output.queue.len() >= OUTPUT_HIGH_WATER && !is_gathering {
             self.flush(wire)?;
         }
+        let had_input = wire.has_more(&self.input);
         let is_handshaking = wire.socket.is_handshaking();
         // After FIN the end of the input is known to be near, and finding it now saves a turn.
         let reads = if around.carrier.has_finished && !is_handshaking { 2 } else { 1 };
-        for _ in 0..reads {
-            self.read(wire, around)?;
+        if had_input {
+            for _ in 0..reads {
+                self.read(wire, around)?;
+            }
         }
         if !self.machine.is_idle() {
             self.machine.check_requests(around.carrier, around.dispatcher)?;
-            self.write(wire, around)?;
+            // Otherwise nothing has happened since the write above, and what does will wake us.
+            if had_input || wire.sent > 0 {
+                self.write(wire, around)?;
+            }
         }
         // A stream's first piece usually comes later in this turn, and can share the head's write.
         is_gathering |= !was_sending_body && self.output.queue.len() < OUTPUT_HIGH_WATER;

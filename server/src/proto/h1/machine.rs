@@ -80,9 +80,23 @@ pub(crate) struct Closing {
 enum Writing {
     #[default]
     Head,
-    Stream(Box<(Inflight, BodyEncoder)>),
+    Stream(Box<Streaming>),
     /// The transport sends the body. The file is here until it has taken that.
     File(Box<(Inflight, Option<Box<CheckedRange>>)>),
+}
+
+struct Streaming {
+    request: Inflight,
+    encoder: BodyEncoder,
+    /// The size of a whole body that a hook has made into this stream.
+    memory: usize,
+}
+
+impl Writing {
+    fn stream(request: Inflight, stream: BodyStream, framing: Framing) -> Self {
+        let (encoder, memory) = (BodyEncoder::new(stream, framing), request.memory_behind_stream());
+        Self::Stream(Box::new(Streaming { request, encoder, memory }))
+    }
 }
 
 /// Reading.
@@ -168,7 +182,7 @@ impl Machine {
             }
             Begun::Receiving(request, body) => {
                 self.queue.push_back(Queued { request, version });
-                self.begin_body(head, body, turn);
+                self.begin_body(head, body);
             }
             Begun::Refused(request) => {
                 self.queue.push_back(Queued { request, version });
@@ -187,15 +201,13 @@ impl Machine {
     }
 
     #[inline(never)]
-    fn begin_body(&mut self, head: &Head, body: Box<RequestBody>, turn: &Turn) {
+    fn begin_body(&mut self, head: &Head, body: Box<RequestBody>) {
         self.reading = Reading::Body(Box::new(Incoming {
             decoder: BodyDecoder::new(head.framing(), body.limit()),
             body,
             owes_continue: head.request.expects_continue,
             keep_alive: head.keep_alive,
         }));
-        // A body of no bytes is over already.
-        self.on_body_data(turn);
     }
 
     #[inline(never)]
@@ -356,8 +368,7 @@ impl Machine {
                 self.finish_response(request, turn);
             }
             ResponseBody::Stream(stream) => {
-                let encoder = BodyEncoder::new(stream, framing);
-                self.writing = Writing::Stream(Box::new((request, encoder)));
+                self.writing = Writing::stream(request, stream, framing);
             }
             ResponseBody::File(file) => {
                 self.writing = Writing::File(Box::new((request, Some(file))))
@@ -368,7 +379,7 @@ impl Machine {
     #[inline(never)]
     fn write_stream(&mut self, turn: &mut Turn) -> Result<(), Ending> {
         let Writing::Stream(sending) = &mut self.writing else { return Ok(()) };
-        let (request, encoder) = &mut **sending;
+        let Streaming { request, encoder, .. } = &mut **sending;
         let before = encoder.count;
         let pumped = encoder.pump(turn.output, turn.stream_limit);
         request.on_body_sent(encoder.count - before);
@@ -399,9 +410,7 @@ impl Machine {
         let range = &file.part.range;
         let framing = Framing::Length(range.end.saturating_sub(range.start));
         if let Writing::File(sending) = std::mem::take(&mut self.writing) {
-            let request = sending.0;
-            let encoder = BodyEncoder::new(BodyStream::new(file.stream()), framing);
-            self.writing = Writing::Stream(Box::new((request, encoder)));
+            self.writing = Writing::stream(sending.0, BodyStream::new(file.stream()), framing);
         }
     }
 
@@ -409,7 +418,9 @@ impl Machine {
     pub fn end_body(&mut self, outcome: Result<()>, turn: &mut Turn) -> Result<(), Ending> {
         let (request, ends_at_close) = match std::mem::take(&mut self.writing) {
             Writing::Head => return Ok(()),
-            Writing::Stream(sending) => (sending.0, sending.1.framing == Framing::UntilClose),
+            Writing::Stream(sending) => {
+                (sending.request, sending.encoder.framing == Framing::UntilClose)
+            }
             Writing::File(sending) => (sending.0, false),
         };
         let Err(error) = outcome else {
@@ -515,7 +526,7 @@ impl Machine {
         }
         match std::mem::take(&mut self.writing) {
             Writing::Head => {}
-            Writing::Stream(sending) => sending.0.on_reset(reason, dispatcher),
+            Writing::Stream(sending) => sending.request.on_reset(reason, dispatcher),
             Writing::File(sending) => sending.0.on_reset(reason, dispatcher),
         }
         self.reading = Reading::Head;
@@ -538,7 +549,7 @@ impl Machine {
     ) -> Result<(), Ending> {
         let sending = match &mut self.writing {
             Writing::Head => None,
-            Writing::Stream(sending) => Some(&mut sending.0),
+            Writing::Stream(sending) => Some(&mut sending.request),
             Writing::File(sending) => Some(&mut sending.0),
         };
         if let Some(request) = sending {
@@ -680,7 +691,7 @@ impl Machine {
     #[inline]
     pub fn stream(&self) -> Option<&BodyStream> {
         let Writing::Stream(sending) = &self.writing else { return None };
-        Some(&sending.1.stream)
+        Some(&sending.encoder.stream)
     }
 
     /// How the connection is to close, once that is decided.
@@ -707,7 +718,7 @@ impl Machine {
             total += incoming.decoder.memory();
         }
         if let Writing::Stream(sending) = &self.writing {
-            total += sending.0.memory_behind_stream();
+            total += sending.memory;
         }
         total
     }
