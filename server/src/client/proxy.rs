@@ -199,6 +199,9 @@ fn after_prefix<'a>(target: &'a str, prefix: &str) -> Option<&'a str> {
 
 /// Any other body may be a long download, which would pass for whole if it were ended early.
 fn is_endless(answer: &Answer<Reader>) -> bool {
+    if answer.header("content-length").is_some() {
+        return false;
+    }
     answer.header("content-type").and_then(media_type::parse).is_some_and(|media| {
         media.matches("text", "event-stream") || media.matches("multipart", "x-mixed-replace")
     })

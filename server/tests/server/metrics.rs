@@ -93,6 +93,8 @@ fn the_admin_listener_fails_liveness_while_the_loop_is_stuck() {
     assert_eq!(["/livez", "/readyz"].map(status), ["200", "503"]);
     basic_app().listen("127.0.0.1:0").unwrap();
     assert_eq!(status("/readyz"), "200");
+    basic_app().listen("127.0.0.1:0").unwrap().close(|| ());
+    assert_eq!(status("/readyz"), "200", "one of two servers still listens");
 
     set_immediate(move || {
         while status("/livez") == "200" {}

@@ -106,7 +106,12 @@ fn encode_framing(framing: Option<Framing>, out: &mut Vec<u8>) {
 }
 
 pub fn encode_chunk_size(size: usize, out: &mut Vec<u8>) {
-    write!(out, "{size:x}\r\n").expect("a Vec takes any write");
+    // `write!` would be a tenth of the cost of a broadcast, which does this for each subscriber.
+    let last_digit = size.max(1).ilog2() / 4;
+    for digit in (0..=last_digit).rev() {
+        out.push(b"0123456789abcdef"[(size >> (4 * digit)) & 0xf]);
+    }
+    out.extend_from_slice(b"\r\n");
 }
 
 /// `trailers` are whole lines, each ending with CRLF.
