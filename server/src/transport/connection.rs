@@ -11,7 +11,6 @@ use crate::stats::{Ending, Limit};
 use crate::time::Time;
 use crate::{Error, ErrorKind, health};
 use rondel_reactor::plumbing::Socket;
-use rondel_reactor::plumbing::memory::Level;
 use std::time::Duration;
 
 /// A loop that is this far behind may be losing clients for that reason.
@@ -152,12 +151,10 @@ impl Connection {
     fn carrier(&self, now: Time, context: &Context) -> Carrier {
         let has_finished = self.socket.peer_finished();
         let is_shed = has_finished && context.dispatcher.loop_give_ups.show_overload(now);
-        let admission = match context.ledger.level() {
+        let admission = match context.admission(now) {
             _ if self.is_surplus => Admission::NoRoom,
-            Level::Critical => Admission::NoMemory,
-            _ if is_shed => Admission::Unsafe,
-            Level::Full => Admission::Small,
-            Level::Normal => Admission::All,
+            Admission::All | Admission::Small if is_shed => Admission::Unsafe,
+            admission => admission,
         };
         Carrier {
             peer: self.peer,

@@ -1,18 +1,24 @@
 //! What all of one server's connections share.
 
-use crate::dispatch::Dispatcher;
+use crate::dispatch::{Admission, Dispatcher};
 use crate::proto::h1::DateLine;
 use crate::time::Time;
-use rondel_reactor::plumbing::memory::{Charge, Ledger};
+use rondel_reactor::plumbing::memory::{Charge, Ledger, Level};
 use std::cell::{Cell, Ref, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, SystemTime};
 
+/// A burst can take the ledger far past its limit before the loop that holds the memory gets to free
+/// it. Refusing small requests would not help with that, so they are refused only once it has lasted.
+const BURST: Duration = Duration::from_secs(2);
+
 pub(super) struct Context {
     pub dispatcher: Dispatcher,
     pub ledger: Ledger,
     pub capacity: Arc<Capacity>,
+    /// It is `NEVER` unless the ledger was at its critical level when this loop last looked.
+    critical_since: Cell<Time>,
     date: RefCell<DateLine>,
     date_expires: Cell<Time>,
 }
@@ -56,8 +62,28 @@ impl Context {
             dispatcher,
             ledger: Ledger::current(),
             capacity,
+            critical_since: Cell::new(Time::NEVER),
             date: RefCell::new(DateLine::new(SystemTime::now())),
             date_expires: Cell::default(),
+        }
+    }
+
+    /// Which requests there is memory for.
+    #[inline]
+    pub fn admission(&self, now: Time) -> Admission {
+        let since = self.critical_since.replace(Time::NEVER);
+        match self.ledger.level() {
+            Level::Normal => Admission::All,
+            Level::Full => Admission::Small,
+            Level::Critical => {
+                self.critical_since.set(since.min(now));
+                let is_far_over = self.ledger.used() / 3 > self.ledger.limit() / 2;
+                if is_far_over || now >= since + BURST {
+                    Admission::NoMemory
+                } else {
+                    Admission::Small
+                }
+            }
         }
     }
 

@@ -316,3 +316,16 @@ fn a_stray_line_end_behind_a_long_response_does_not_begin_a_head() {
     bench.pass(seconds(31));
     assert_eq!(raw.answers(), "");
 }
+
+#[test]
+fn small_requests_are_refused_only_once_memory_has_been_far_over_its_limit_for_a_while() {
+    let mut app = basic_app();
+    app.limits().buffered_bytes = 8 << 20;
+    let bench = Bench::new(app);
+    let held = rondel_reactor::plumbing::memory::Charge::new(10 << 20);
+    assert_eq!(bench.fetch("/hello"), "200 hello");
+    bench.pass(seconds(3));
+    assert_eq!(bench.fetch("/hello"), "503 Service Unavailable");
+    drop(held);
+    assert_eq!(bench.fetch("/hello"), "200 hello");
+}
