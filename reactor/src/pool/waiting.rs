@@ -27,7 +27,10 @@ impl Lines {
 
 /// Calls `visit` with each queue that may have users' jobs of this loop.
 fn for_each_queue(this: &Loop, mut visit: impl FnMut(&mut VecDeque<Waiting>)) {
-    let Some(pool) = this.pool.pool.get().filter(|_| this.remotes.promised() > 0) else { return };
+    if this.remotes.promised() == 0 {
+        return;
+    }
+    let Some(pool) = this.pool.pool.get() else { return };
     pool.workers().with_user_queue(&mut visit);
     for line in this.pool.lines.borrow().0.values().filter_map(Weak::upgrade) {
         visit(&mut lock(&line).jobs);

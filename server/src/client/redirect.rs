@@ -19,7 +19,10 @@ impl Plan {
         };
         let can_follow =
             self.redirects > 0 && (!keeps_body || matches!(self.body, Outgoing::Whole(_)));
-        let Some(location) = headers.get_all("location").next().filter(|_| can_follow) else {
+        if !can_follow {
+            return Ok(false);
+        }
+        let Some(location) = headers.get_all("location").next() else {
             return Ok(false);
         };
         if self.followed == self.redirects {

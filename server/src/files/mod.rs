@@ -166,7 +166,11 @@ impl Files {
         let lookup = Lookup {
             root: self.0.root.clone(),
             path: if has_slash { format!("{path}index.html").into() } else { path.into() },
-            fallback: self.0.single_page.clone().filter(|_| wants_page()),
+            fallback: if self.0.single_page.is_some() && wants_page() {
+                self.0.single_page.clone()
+            } else {
+                None
+            },
             codings: Codings { br: accepts("br"), gzip: accepts("gzip") },
         };
         batch::request(lookup, wanted);

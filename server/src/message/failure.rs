@@ -169,7 +169,7 @@ impl Exchange {
         };
         extras.failure.count = extras.failure.count.saturating_add(1);
         // An error handler that has failed gets no second try.
-        let handler = handler.filter(|_| extras.failure.count == 1);
+        let handler = if extras.failure.count == 1 { handler } else { None };
         drop(extras);
 
         self.take::<ResponseTrailers>();

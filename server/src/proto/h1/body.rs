@@ -17,7 +17,7 @@ pub(crate) fn decode_body(
 ) -> Result<(), Refusal> {
     let declared = decoder.declared_rest();
     let arriving = declared.map_or(input.len(), |rest| rest.min(input.len() as u64) as usize);
-    buffer.reserve(arriving, declared.filter(|_| !is_streamed));
+    buffer.reserve(arriving, if is_streamed { None } else { declared });
     buffer.fill(|bytes| decoder.decode(input, bytes))
 }
 
@@ -45,8 +45,7 @@ impl BodyEncoder {
     /// Moves pieces to `output` for as long as that holds less than `limit`.
     pub fn pump(&mut self, output: &mut WriteQueue, limit: usize) -> Result<Pumped> {
         while output.len() < limit {
-            // A chunk is queued without a copy, so there is nothing to gain by splitting it.
-            match self.stream.poll(usize::MAX) {
+            match self.stream.poll() {
                 Piece::Data(data) => self.write_data(data, output)?,
                 Piece::End(trailers) => {
                     self.write_end(&trailers, output)?;

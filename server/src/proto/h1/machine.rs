@@ -347,7 +347,7 @@ impl Machine {
         write_head(&request, &reply, framing, persistence, turn);
 
         let has_body = request.method != Method::Head && reply.status() != 205;
-        if let Some(framing) = framing.filter(|_| has_body) {
+        if has_body && let Some(framing) = framing {
             let Some(body) = reply.small_body().filter(|_| framing != Framing::Chunked) else {
                 drop(reply);
                 return self.begin_large_body(request, framing, turn);
